@@ -1,0 +1,65 @@
+"""Regret experiments in average-reward reinforcement learning, on JAX."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from scaljax._version import __version__
+
+if TYPE_CHECKING:
+    from scaljax import agents, analysis, envs, planning, testing
+    from scaljax.analysis import plot
+    from scaljax.engine.tuning import Tuning
+    from scaljax.envs.finite import diameter, solve
+    from scaljax.envs.tabular import TabularMDP
+    from scaljax.study.api import load, run, sweep
+    from scaljax.study.experiment import run_file
+
+__all__ = [
+    "TabularMDP",
+    "Tuning",
+    "__version__",
+    "agents",
+    "analysis",
+    "diameter",
+    "envs",
+    "load",
+    "plot",
+    "planning",
+    "run",
+    "run_file",
+    "solve",
+    "sweep",
+    "testing",
+]
+
+# Names load on first use, so that `scaljax --help` does not wait for JAX.
+_MODULES = {
+    "agents": "agents",
+    "analysis": "analysis",
+    "envs": "envs",
+    "planning": "planning",
+    "plot": "analysis.plot",
+    "testing": "testing",
+}
+_MEMBERS = {
+    "TabularMDP": "envs.tabular",
+    "Tuning": "engine.tuning",
+    "diameter": "envs.finite",
+    "load": "study.api",
+    "run": "study.api",
+    "run_file": "study.experiment",
+    "solve": "envs.finite",
+    "sweep": "study.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"scaljax.{_MODULES[name]}")
+    if name in _MEMBERS:
+        return getattr(import_module(f"scaljax.{_MEMBERS[name]}"), name)
+    raise AttributeError(f"module 'scaljax' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

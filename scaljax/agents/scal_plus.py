@@ -1,0 +1,72 @@
+"""SCAL⁺ and SCCAL⁺: optimism through an exploration bonus (Qian et al., 2019)."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float
+
+from scaljax.agents.base import EpisodicAgent, Problem
+from scaljax.agents.statistics import Statistics, harmonised_width
+from scaljax.core.checks import Confidence, Constants, Count, NonNegative, Positive, Span, checked
+from scaljax.planning.iteration import Plan
+
+
+@dataclass(frozen=True)
+class SCALPlus(EpisodicAgent):
+    """ScOpt with span bound c on the reward r̄ + b and the transitions p̂⁺ of Eq. 2.
+
+    p̂⁺ adds one phantom transition to the start state s̄, and is uniform where N = 0. The
+    tolerance is r_max/t_k with theory constants, and r_max/sqrt(t_k) with the experiment's.
+    """
+
+    span: Span
+    _: KW_ONLY
+    constants: Constants = "theory"
+    delta: Confidence = 0.05
+    bonus_scale: NonNegative = 1.0
+
+    def bonus(self, problem: Problem, stats: Statistics) -> Float[Array, "S A"]:
+        """Eq. 3: b = (c + r_max)·sqrt(ln(20·S·A·N⁺/δ) / N⁺) + c/(N + 1).
+
+        With the experiment's constants, b = (c + r_max)·w. Override this for another bonus.
+        """
+        c: Any = self.span
+        if self.constants == "experiment":
+            return (c + problem.r_max) * harmonised_width(problem.num_pairs, stats.n, stats.t)
+        beta = jnp.sqrt(jnp.log(20 * problem.num_pairs * stats.n / self.delta) / stats.n)
+        return (c + problem.r_max) * beta + c / (stats.visits + 1)
+
+    def plan(self, problem: Problem, stats: Statistics, values: Array, key: Array) -> Plan:
+        def next_value(v: Array) -> Array:
+            estimate = (stats.counts.dot(v) + v[problem.start]) / (stats.visits + 1)
+            return jnp.where(stats.visits > 0, estimate, v.mean())
+
+        rewards = stats.mean_rewards + self.bonus_scale * self.bonus(problem, stats)
+        tol = problem.r_max / (stats.t if self.constants == "theory" else jnp.sqrt(stats.t))
+        return problem.solve(rewards, next_value, values, key, span=self.span, tol=tol)
+
+
+@dataclass(frozen=True)
+class SCCALPlus(SCALPlus):
+    """SCAL⁺ on the cells of a grid, with (c + r_max)·ρ·d^α added to the bonus (Eq. 6).
+
+    With n cells on each of D axes, d is sqrt(D)/n in theory and 1/n^D in the experiment.
+    """
+
+    lipschitz: NonNegative
+    exponent: Positive = 1.0
+
+    def bonus(self, problem: Problem, stats: Statistics) -> Float[Array, "S A"]:
+        c: Any = self.span
+        d = problem.cell_diameter if self.constants == "theory" else problem.cell_volume
+        aggregation = (c + problem.r_max) * self.lipschitz * d**self.exponent
+        return super().bonus(problem, stats) + aggregation
+
+
+def theorem_2_cells(horizon: int, actions: int, lipschitz: float, exponent: float = 1.0) -> int:
+    """Theorem 2's number of cells on an interval, (α·ρ·sqrt(T/A))^(1/(α + 1)), rounded."""
+    steps, choices = checked("horizon", horizon, Count), checked("actions", actions, Count)
+    rho, alpha = checked("lipschitz", lipschitz, NonNegative), checked("exponent", exponent, Positive)
+    return max(1, round((alpha * rho * (steps / choices) ** 0.5) ** (1 / (alpha + 1))))

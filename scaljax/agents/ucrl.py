@@ -1,0 +1,108 @@
+"""UCRL2, UCRL2B and SCAL: optimism through confidence sets."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal
+
+import jax.numpy as jnp
+from jax import Array
+
+from scaljax.agents.base import EpisodicAgent, Problem
+from scaljax.agents.statistics import Statistics, harmonised_width
+from scaljax.core.checks import Confidence, Constants, Count, NonNegative, Span
+from scaljax.planning.balls import bernstein_box, l1_ball, pessimistic
+from scaljax.planning.iteration import NextValue, Plan
+
+Sets = tuple[Array, NextValue, Array]
+"""The reward radius, the best next value within the transition set, and the tolerance."""
+
+
+def optimistic_plan(
+    sets: Sets, problem: Problem, stats: Statistics, values: Array, key: Array, span: object = None
+) -> Plan:
+    """Extended value iteration with the reward min(r_max, r̄ + radius)."""
+    radius, best, tol = sets
+    rewards = jnp.minimum(problem.r_max, stats.mean_rewards + radius)
+    return problem.solve(
+        rewards, best, values, key, tol=tol, span=span, lowest_next_value=pessimistic(best)
+    )
+
+
+def _hoeffding(agent: "UCRL2 | SCAL", problem: Problem, stats: Statistics) -> Sets:
+    if agent.constants == "theory":
+        log_r = jnp.log(2 * problem.num_pairs * stats.t / agent.delta)
+        log_p = jnp.log(2 * problem.num_actions * stats.t / agent.delta)
+        beta_r = jnp.sqrt(3.5 * log_r / stats.n)
+        beta_p = jnp.sqrt(14 * problem.num_states * log_p / stats.n)
+    else:
+        beta_r = harmonised_width(problem.num_pairs, stats.n, stats.t)
+        beta_p = jnp.sqrt(problem.branching if agent.support is None else agent.support) * beta_r
+    best = l1_ball(stats.counts, stats.visits, agent.bonus_scale * beta_p)
+    return agent.bonus_scale * problem.r_max * beta_r, best, problem.r_max / jnp.sqrt(stats.t)
+
+
+def _bernstein(agent: "UCRL2B | SCAL", problem: Problem, stats: Statistics) -> Sets:
+    level = jnp.log(6 * problem.num_pairs * stats.n / agent.delta) / stats.n
+    slope, floor = agent.bonus_scale * 2 * jnp.sqrt(level), agent.bonus_scale * 6 * level
+    radius = slope * jnp.sqrt(stats.reward_variances) + problem.r_max * floor
+    return radius, bernstein_box(stats.counts, stats.visits, slope, floor), problem.r_max / stats.t
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Hoeffding(EpisodicAgent):
+    traced_integers = ("support",)
+    constants: Constants = "theory"
+    delta: Confidence = 0.05
+    bonus_scale: NonNegative = 1.0
+    support: Count | None = None
+
+
+@dataclass(frozen=True)
+class UCRL2(_Hoeffding):
+    """Jaksch et al. (2010): the best MDP within β_r of r̄ and within L1 distance β_p of p̂.
+
+    Theory: β_r = r_max·sqrt(3.5 ln(2·S·A·t_k/δ) / N⁺) and β_p = sqrt(14 S ln(2·A·t_k/δ) / N⁺).
+    Experiment: β_r = r_max·w and β_p = sqrt(Γ)·w, with Γ = `support` or else the environment's
+    `branching`.
+    """
+
+    def plan(self, problem: Problem, stats: Statistics, values: Array, key: Array) -> Plan:
+        return optimistic_plan(_hoeffding(self, problem, stats), problem, stats, values, key)
+
+
+@dataclass(frozen=True, kw_only=True)
+class UCRL2B(EpisodicAgent):
+    """Fruit et al. (2020): UCRL2 with an empirical Bernstein interval on each r̄ and p̂(s′).
+
+    A quantity in [0, 1] with variance σ² gets ±(2 sqrt(σ² L/N⁺) + 6 L/N⁺), L = ln(6·S·A·N⁺/δ).
+    """
+
+    needs_reward_variances = True
+    delta: Confidence = 0.05
+    bonus_scale: NonNegative = 1.0
+
+    def plan(self, problem: Problem, stats: Statistics, values: Array, key: Array) -> Plan:
+        return optimistic_plan(_bernstein(self, problem, stats), problem, stats, values, key)
+
+
+@dataclass(frozen=True)
+class SCAL(_Hoeffding):
+    """Fruit et al. (2018): UCRL2 under the span bound c, or UCRL2B with `sets="bernstein"`."""
+
+    span: Span
+    _: KW_ONLY
+    sets: Literal["hoeffding", "bernstein"] = "hoeffding"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.sets == "bernstein" and self.constants != "theory":
+            raise ValueError(
+                f"SCAL: constants must be 'theory' with sets='bernstein', not {self.constants!r}"
+            )
+
+    @property
+    def needs_reward_variances(self) -> bool:
+        return self.sets == "bernstein"
+
+    def plan(self, problem: Problem, stats: Statistics, values: Array, key: Array) -> Plan:
+        sets = (_bernstein if self.sets == "bernstein" else _hoeffding)(self, problem, stats)
+        return optimistic_plan(sets, problem, stats, values, key, self.span)

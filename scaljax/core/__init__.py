@@ -1,0 +1,1 @@
+"""Internal building blocks: checked fields, random streams, compiled loops, memory limits."""

@@ -1,0 +1,87 @@
+"""The base of agents and environments: a frozen dataclass that is also a pytree."""
+
+import dataclasses
+import sys
+from functools import cache
+from typing import Any, ClassVar, Self, get_type_hints
+
+import jax
+import numpy as np
+
+from scaljax.core.checks import checked
+
+
+class Parameters:
+    """Checks its fields against their annotations, and passes through `jax.jit`.
+
+    Floats and arrays are traced, so new values cost no compilation. Everything else is static.
+    """
+
+    traced_integers: ClassVar[tuple[str, ...]] = ()
+    """Integer fields that set no shape, and so can be traced as floats."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        jax.tree_util.register_pytree_node(cls, _flatten, cls._unflatten)
+
+    def __post_init__(self) -> None:
+        hints = _hints(type(self))
+        for name, value in self.settings().items():
+            value = checked(f"{type(self).__name__}: {name}", value, hints.get(name, Any))
+            object.__setattr__(self, name, value)
+
+    def settings(self) -> dict[str, Any]:
+        """The fields by name: all that the behaviour depends on, apart from the code."""
+        if not dataclasses.is_dataclass(self):
+            return {}
+        return {field.name: getattr(self, field.name) for field in _init_fields(type(self))}
+
+    def replace(self, **changes: Any) -> Self:
+        """A checked copy with some fields changed."""
+        return type(self)(**{**self.settings(), **changes})
+
+    @classmethod
+    def _unflatten(cls, structure: Any, traced: Any) -> Self:
+        tree, static = structure
+        leaves = [new if old is None else old for old, new in zip(static, traced, strict=True)]
+        instance = object.__new__(cls)  # Tracers would not pass the checks.
+        vars(instance).update(tree.unflatten(leaves))
+        return instance
+
+
+def is_builtin(thing: object) -> bool:
+    """Whether the class of `thing` ships with scaljax."""
+    return type(thing).__module__.partition(".")[0] == "scaljax"
+
+
+def _init_fields(cls: Any) -> list[dataclasses.Field[Any]]:
+    return [field for field in dataclasses.fields(cls) if field.init]
+
+
+@cache
+def _hints(cls: type) -> dict[str, Any]:
+    hints = {}
+    for field in _init_fields(cls) if dataclasses.is_dataclass(cls) else ():
+        holder = type("Holder", (), {"__annotations__": {field.name: field.type}})
+        scope = getattr(sys.modules.get(cls.__module__), "__dict__", {})
+        try:
+            hints |= get_type_hints(holder, scope, include_extras=True)
+        except NameError:  # A postponed annotation that names something local goes unchecked.
+            continue
+    return hints
+
+
+def _flatten(instance: Parameters) -> tuple[list[Any], Any]:
+    fields = {
+        name: float(value) if name in instance.traced_integers and type(value) is int else value
+        for name, value in vars(instance).items()
+    }
+    leaves, tree = jax.tree.flatten(fields)
+    static = tuple(None if _is_traced(leaf) else leaf for leaf in leaves)
+    return [leaf if _is_traced(leaf) else None for leaf in leaves], (tree, static)
+
+
+def _is_traced(leaf: object) -> bool:
+    # JAX itself fills pytrees with bare objects and shape descriptions.
+    kinds = (float, np.ndarray, np.floating, jax.Array, jax.ShapeDtypeStruct)
+    return isinstance(leaf, kinds) or type(leaf) is object or hasattr(leaf, "dtype")

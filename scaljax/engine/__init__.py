@@ -1,0 +1,1 @@
+"""Internal: the compiled blocks of steps, and the host loop that calls them."""

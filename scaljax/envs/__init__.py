@@ -1,0 +1,37 @@
+"""Environments: finite MDPs, continuous ones seen through a grid, and the protocol for more."""
+
+from scaljax.envs.access_control import AccessControl
+from scaljax.envs.base import Environment, Optimum
+from scaljax.envs.continuous_riverswim import ContinuousRiverSwim
+from scaljax.envs.garnet import Garnet
+from scaljax.envs.grid import BoxEnvironment, Grid
+from scaljax.envs.gymnasium import from_gymnasium
+from scaljax.envs.mountain_car import MountainCar
+from scaljax.envs.riverswim import JumpRiverSwim, RiverSwim, StrehlLittmanRiverSwim
+from scaljax.envs.rooms import FourRoom, TwoRoom
+from scaljax.envs.ship_steering import ShipSteering
+from scaljax.envs.small import ThreeState, TwoState
+from scaljax.envs.smooth_drift import SmoothDrift
+from scaljax.envs.tabular import TabularMDP
+
+__all__ = [
+    "AccessControl",
+    "BoxEnvironment",
+    "ContinuousRiverSwim",
+    "Environment",
+    "FourRoom",
+    "Garnet",
+    "Grid",
+    "JumpRiverSwim",
+    "MountainCar",
+    "Optimum",
+    "RiverSwim",
+    "ShipSteering",
+    "SmoothDrift",
+    "StrehlLittmanRiverSwim",
+    "TabularMDP",
+    "ThreeState",
+    "TwoRoom",
+    "TwoState",
+    "from_gymnasium",
+]

@@ -1,0 +1,41 @@
+"""Reading an MDP from a file."""
+
+import os
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from scaljax.core.checks import unknown
+from scaljax.envs.spreadsheet import read_table
+
+_REQUIRED = ("transitions", "rewards")
+_OPTIONAL = ("start", "r_max", "allowed", "reward_noise")
+
+
+def read_mdp(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The arguments of `TabularMDP` that the file holds."""
+    file = Path(path).expanduser()
+    if not file.is_file():
+        raise ValueError("no such file")
+    if file.suffix.lower() == ".npz":
+        return _read_archive(file)
+    if file.suffix.lower() in (".csv", ".tsv", ".txt"):
+        return read_table(file)
+    raise ValueError(f"cannot read {file.suffix!r} files; save it as .csv or .npz")
+
+
+def _read_archive(file: Path) -> dict[str, Any]:
+    try:
+        with file.open("rb") as stream, np.lib.npyio.NpzFile(stream) as archive:
+            arrays = dict(archive)
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
+        raise ValueError(f"not a readable archive of numeric arrays ({error})") from None
+    for name in arrays.keys() - {*_REQUIRED, *_OPTIONAL}:
+        raise unknown("array", name, _REQUIRED + _OPTIONAL)
+    for name in _REQUIRED:
+        if name not in arrays:
+            raise ValueError(f"the archive has no array named {name!r}")
+    return arrays

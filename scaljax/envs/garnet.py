@@ -1,0 +1,94 @@
+"""Random MDPs with a given number of successors."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from scaljax.core import memory
+from scaljax.core.checks import Count, Index
+from scaljax.envs.finite import BYTES_PER_OUTCOME, FiniteMDP
+from scaljax.envs.table import Outcomes, Table, tabulate
+
+RESTART = 0.01
+
+
+@dataclass(frozen=True)
+class Garnet(FiniteMDP):
+    """Garnet(S, A, Γ), as in Section 5.
+
+    Each pair has Γ distinct random successors with flat Dirichlet weights q, and its row is
+    0.99·q + 0.01 on state 0. One state in twenty pays 1. Of `draws` candidates, the one with
+    the median bias span is kept.
+    """
+
+    states: Count = 200
+    actions: Count = 3
+    branching: Count = 5
+    seed: Index = 0
+    draws: Count = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.branching > self.states:
+            raise ValueError(
+                f"Garnet: branching must be at most states = {self.states}, not {self.branching}"
+            )
+        memory.require(
+            BYTES_PER_OUTCOME * self.states * self.actions * (self.branching + 1),
+            f"Garnet({self.states}, {self.actions}, {self.branching})",
+            "reduce states, actions or branching",
+        )
+
+    @property
+    def num_states(self) -> int:
+        return self.states
+
+    @property
+    def num_actions(self) -> int:
+        return self.actions
+
+    def tabulate(self) -> Table:
+        shape = (self.states, self.actions, self.branching)
+        return _candidate(*shape, self.seed, _median_draw(*shape, self.seed, self.draws))
+
+
+@lru_cache(maxsize=4096)
+def _median_draw(states: int, actions: int, branching: int, seed: int, draws: int) -> int:
+    if draws == 1:
+        return 0
+    spans = [_candidate(states, actions, branching, seed, i).solution.span for i in range(draws)]
+    return int(np.argsort(np.round(spans, 9), kind="stable")[(draws - 1) // 2])
+
+
+def _candidate(states: int, actions: int, branching: int, seed: int, draw: int) -> Table:
+    # Only raw bits and exact arithmetic: NumPy's distributions may change between its releases.
+    bits = np.random.PCG64([seed, draw])
+
+    def uniform(*shape: int) -> np.ndarray:
+        return (bits.random_raw(shape) >> np.uint64(11)) * 2.0**-53
+
+    pairs = states * actions
+    successors = _subsets(uniform(branching, pairs), states).T
+    weights = np.diff(np.sort(uniform(pairs, branching - 1)), prepend=0, append=1)
+    rewards = np.zeros(states)
+    rewards[_subsets(uniform(max(1, states // 20), 1), states)] = 1
+    pair = np.repeat(np.arange(pairs), branching + 1)
+    return tabulate(
+        Outcomes(
+            (states, actions),
+            pair,
+            np.c_[successors, np.zeros(pairs, int)].ravel(),
+            np.c_[(1 - RESTART) * weights, np.full(pairs, RESTART)].ravel(),
+            rewards[pair // actions],
+        )
+    )
+
+
+def _subsets(uniforms: np.ndarray, population: int) -> np.ndarray:
+    """In each column a uniform subset of range(population), by Floyd's method."""
+    chosen = np.empty(uniforms.shape, np.int32)
+    for i, top in enumerate(range(population - len(uniforms), population)):
+        pick = (uniforms[i] * (top + 1)).astype(np.int32)
+        chosen[i] = np.where((chosen[:i] == pick).any(0), top, pick)
+    return chosen

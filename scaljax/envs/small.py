@@ -1,0 +1,58 @@
+"""Two tiny MDPs that are hard on purpose."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from scaljax.core.checks import Count, NonNegative, Probability
+from scaljax.envs.finite import FiniteMDP
+from scaljax.envs.table import Outcomes, Table, tabulate
+
+
+@dataclass(frozen=True)
+class ThreeState(FiniteMDP):
+    """Fruit et al. (2018): a span near 1 and a diameter of 1/theta. Only state 2 has a choice."""
+
+    theta: Probability = 0.005
+
+    def tabulate(self) -> Table:
+        rows = [
+            (0, 0, 1, self.theta, 0.0),
+            (0, 0, 2, 1 - self.theta, 0.0),
+            (1, 0, 0, 1.0, 1 / 3),
+            (2, 0, 1, self.theta, 2 / 3),
+            (2, 0, 0, 1 - self.theta, 2 / 3),
+            (2, 1, 2, 1.0, 2 / 3),
+        ]
+        allowed = np.array([[True, False], [True, False], [True, True]])
+        return tabulate(Outcomes.from_rows((3, 2), rows), allowed=allowed, bernoulli=True)
+
+
+@dataclass(frozen=True)
+class TwoState(FiniteMDP):
+    """The MDP behind the lower bound of Jaksch et al. (2010).
+
+    State 1 pays 1 and state 0 nothing. Every action changes state with probability theta, except
+    that the last one leaves state 0 with probability theta + epsilon.
+    """
+
+    theta: Annotated[float, Field(gt=0, le=1 / 3)] = 0.1
+    epsilon: NonNegative = 0.05
+    actions: Count = 2
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.epsilon > self.theta:
+            raise ValueError(
+                f"TwoState: epsilon must be at most theta = {self.theta}, not {self.epsilon}"
+            )
+
+    def tabulate(self) -> Table:
+        rows = []
+        for s in (0, 1):
+            for a in range(self.actions):
+                leave = self.theta + self.epsilon * (s == 0 and a == self.actions - 1)
+                rows += [(s, a, 1 - s, leave, float(s)), (s, a, s, 1 - leave, float(s))]
+        return tabulate(Outcomes.from_rows((2, self.actions), rows))

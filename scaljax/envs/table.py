@@ -1,0 +1,173 @@
+"""The checked, sparse description of a finite MDP."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from scipy import sparse
+
+from scaljax.planning.exact import Solution, optimal_solution
+from scaljax.planning.model import Model
+
+SUM_TOLERANCE = 1e-6
+"""How far from 1 a distribution may sum: enough for float32, too little for a slip."""
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    """What each pair can lead to, one entry an outcome, with pair = state · A + action."""
+
+    shape: tuple[int, int]
+    pairs: Int[np.ndarray, " n"]
+    successors: Int[np.ndarray, " n"]
+    probabilities: Float[np.ndarray, " n"]
+    rewards: Float[np.ndarray, " n"]
+    state_names: tuple[str, ...] = ()
+    action_names: tuple[str, ...] = ()
+
+    @classmethod
+    def from_rows(
+        cls, shape: tuple[int, int], rows: Sequence[tuple[int, int, int, float, float]]
+    ) -> "Outcomes":
+        """From tuples (state, action, next state, probability, reward)."""
+        s, a, following, p, r = map(np.array, zip(*rows, strict=True))
+        return cls(shape, s * shape[1] + a, following, p.astype(float), r.astype(float))
+
+    def state_name(self, state: int) -> str:
+        """A state as the user wrote it."""
+        return repr(self.state_names[state]) if self.state_names else str(state)
+
+    def pair_name(self, pair: int) -> str:
+        """A pair as the user wrote it."""
+        state, action = divmod(int(pair), self.shape[1])
+        name = repr(self.action_names[action]) if self.action_names else action
+        return f"state {self.state_name(state)}, action {name}"
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A finite MDP ready to solve and to sample. Build it with `tabulate`."""
+
+    model: Model
+    outcome_rewards: Float[np.ndarray, " n"] | None
+    """The reward of each stored transition, or None where the pair alone decides it."""
+    start: Float[np.ndarray, " S"]
+    r_max: float
+    bernoulli: bool
+    reward_map: tuple[float, float] | None
+    """(offset, scale) with given reward = offset + scale · reward, if rewards were rescaled."""
+
+    @cached_property
+    def solution(self) -> Solution:
+        """The optimum, computed once."""
+        solution = optimal_solution(self.model, self.start)
+        for shared in (solution.bias, solution.policy, solution.gaps):
+            shared.flags.writeable = False
+        return solution
+
+    @property
+    def width(self) -> int:
+        """The most successors that a pair has."""
+        return int(np.diff(self.model.transitions.indptr).max())
+
+
+def tabulate(
+    outcomes: Outcomes,
+    *,
+    start: int | np.ndarray = 0,
+    allowed: Bool[np.ndarray, "S A"] | None = None,
+    r_max: float = 1.0,
+    bernoulli: bool = False,
+    rescale: bool = False,
+) -> Table:
+    """Check the outcomes, add up repeated successors and normalise the rows."""
+    states, actions = outcomes.shape
+    allowed = np.ones(outcomes.shape, bool) if allowed is None else allowed
+    if not allowed.any(1).all():
+        raise ValueError(
+            f"allowed: state {outcomes.state_name(int(allowed.any(1).argmin()))} has no action"
+        )
+    used = allowed.ravel()[outcomes.pairs] & (outcomes.probabilities != 0)
+    pairs, successors = outcomes.pairs[used], outcomes.successors[used]
+    p = _normalised(outcomes, pairs, outcomes.probabilities[used], allowed)
+    r, reward_map = _in_range(outcomes, pairs, outcomes.rewards[used], r_max, rescale)
+
+    # An action that is not allowed stays put, so that every row is a distribution.
+    barred = np.flatnonzero(~allowed)
+    entries = np.r_[pairs.astype(np.int64) * states + successors, barred * states + barred // actions]
+    p, r = np.r_[p, np.ones(len(barred))], np.r_[r, np.zeros(len(barred))]
+    entries, entry = np.unique(entries, return_inverse=True)
+    p, r = np.bincount(entry, p), _weighted_means(entry, r, p)
+    pairs, successors = np.divmod(entries, states)
+    means = _weighted_means(pairs, r, p)
+
+    transitions = sparse.csr_array((p, (pairs, successors)), shape=(states * actions, states))
+    return Table(
+        Model(transitions, means.reshape(states, actions), allowed),
+        None if (means[pairs] == r).all() else r,
+        _start_distribution(start, states),
+        r_max,
+        bernoulli,
+        reward_map,
+    )
+
+
+def _weighted_means(groups: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Measured from each group's least value, so that equal values come back exactly."""
+    least = np.full(groups.max() + 1, np.inf)
+    np.minimum.at(least, groups, values)
+    excess = np.bincount(groups, weights * (values - least[groups]))
+    return least + excess / np.bincount(groups, weights)
+
+
+def _normalised(
+    outcomes: Outcomes, pairs: np.ndarray, p: np.ndarray, allowed: np.ndarray
+) -> np.ndarray:
+    if not (p >= 0).all():
+        at = (p >= 0).argmin()
+        raise ValueError(f"transitions: {outcomes.pair_name(pairs[at])} has probability {p[at]}")
+    sums = np.bincount(pairs, p, allowed.size)
+    wrong = allowed.ravel() & (np.abs(sums - 1) > SUM_TOLERANCE)
+    if wrong.any():
+        raise ValueError(
+            f"transitions: the probabilities of {outcomes.pair_name(wrong.argmax().item())} "
+            f"sum to {sums[wrong.argmax()]:.9g}, not 1"
+        )
+    return p / sums[pairs]
+
+
+def _in_range(
+    outcomes: Outcomes, pairs: np.ndarray, r: np.ndarray, r_max: float, rescale: bool
+) -> tuple[np.ndarray, tuple[float, float] | None]:
+    inside = (r >= 0) & (r <= r_max)
+    if inside.all():
+        return r, None
+    if not np.isfinite(r).all():
+        at = np.isfinite(r).argmin()
+        raise ValueError(f"rewards: {outcomes.pair_name(pairs[at])} pays {r[at]}")
+    if not rescale:
+        at = inside.argmin()
+        raise ValueError(
+            f"rewards: {outcomes.pair_name(pairs[at])} pays {r[at]}, outside [0, r_max] = "
+            f"[0, {r_max:g}]; set r_max, or ask to rescale"
+        )
+    offset = min(r.min().item(), 0.0)
+    scale = (r.max().item() - offset) / r_max or 1.0
+    return np.clip((r - offset) / scale, 0, r_max), (offset, scale)
+
+
+def _start_distribution(start: int | np.ndarray, states: int) -> np.ndarray:
+    if isinstance(start, int):
+        if not 0 <= start < states:
+            raise ValueError(f"start must be a state from 0 to {states - 1}, not {start}")
+        return (np.arange(states) == start).astype(float)
+    if start.shape != (states,):
+        raise ValueError(f"start must be a state or have shape ({states},), not {start.shape}")
+    if not (start >= 0).all() or abs(start.sum() - 1) > SUM_TOLERANCE:
+        raise ValueError(
+            f"start must be probabilities that sum to 1, not numbers from {start.min()} to "
+            f"{start.max()} that sum to {start.sum():.9g}"
+        )
+    return start / start.sum()

@@ -1,0 +1,72 @@
+"""The inner maximisations of extended value iteration: max q·v over a set of distributions q.
+
+Each takes rows of counts with their totals N; rows of probabilities have N = 1. A pair with
+N = 0 may go anywhere.
+"""
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float, Shaped
+
+from scaljax.planning.iteration import NextValue
+from scaljax.planning.rows import Rows
+
+
+def l1_ball(counts: Rows, totals: Shaped[Array, "S A"], radius: Float[Array, "S A"]) -> NextValue:
+    """Over ‖q − p̂‖₁ ≤ radius: move radius/2 of mass from the worst states to the best."""
+    moved = jnp.where(totals > 0, jnp.minimum(radius / 2, 1), 1)
+    n = jnp.maximum(totals, 1)
+    return lambda v: moved * v.max() + counts.fill(v, (1 - moved) * n) / n
+
+
+def bernstein_box(
+    counts: Rows, totals: Shaped[Array, "S A"], slope: Float[Array, "S A"], floor: Array
+) -> NextValue:
+    """Over |q − p̂| ≤ slope·sqrt(p̂(1 − p̂)) + floor in every state, seen or not."""
+    p = counts.weights / jnp.maximum(totals, 1)[..., None]
+    floor = jnp.where(totals > 0, floor, 1)
+    width = slope[..., None] * jnp.sqrt(p * (1 - p)) + floor[..., None]
+    lower = Rows(counts.successors, jnp.maximum(p - width, 0))
+    # Every state has room for `floor`, so a slot holds only what it has beyond that. The upper
+    # bound needs no clipping at 1, since there is no more mass than that to place.
+    room = Rows(counts.successors, p + width - lower.weights - floor[..., None])
+    missing = 1 - lower.weights.sum(-1)
+    return lambda v: lower.dot(v) + room.fill(v, missing, everywhere=floor)
+
+
+def kl_ball(counts: Rows, totals: Shaped[Array, "S A"], radius: Float[Array, "S A"]) -> NextValue:
+    """Over KL(p̂ ‖ q) ≤ radius (Filippi et al., 2010), through the dual
+
+        min over ν ≥ max v of  ν − exp(Σ p̂ ln(ν − v) − radius).
+
+    Its slope changes sign where f(ν) = Σ p̂ ln(ν − v) + ln Σ p̂/(ν − v) equals the radius. A
+    minimum at ν = max v is the case in which a state never seen receives mass.
+    """
+    p = counts.weights / jnp.maximum(totals, 1)[..., None]
+
+    def best(v: Array) -> Array:
+        shortfall = v.max() - counts.at_successors(v)
+
+        def log_mean(excess: Array) -> Array:
+            return (p * jnp.log1p(shortfall / excess[..., None])).sum(-1)
+
+        def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+            low, high = bracket
+            excess = jnp.sqrt(low * high)
+            f = log_mean(excess) + jnp.log((p / (1 + shortfall / excess[..., None])).sum(-1))
+            return jnp.where(f > radius, excess, low), jnp.where(f > radius, high, excess)
+
+        # The excess is ν − max v, and f ≤ (sp(v) / (2·excess))². An error in it enters the
+        # minimum squared, so 26 halvings of its logarithm reach rounding error.
+        scale = jnp.ptp(v) + 1e-100
+        high = scale / (2 * jnp.sqrt(jnp.maximum(radius, 1e-24)))
+        _, excess = lax.fori_loop(0, 26, halve, (jnp.full_like(high, 1e-14 * scale), high))
+        loss = jnp.maximum(excess * jnp.expm1(log_mean(excess) - radius), 0)
+        return v.max() - jnp.where(totals > 0, loss, 0)
+
+    return best
+
+
+def pessimistic(best: NextValue) -> NextValue:
+    """min q·v over the set that `best` maximises over."""
+    return lambda v: -best(-v)

@@ -1,0 +1,130 @@
+"""The one value-iteration loop, which every planner fills with its own backup."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+from jaxtyping import Bool, Float, Int
+
+from scaljax.core import streams
+
+DAMPING = 0.9
+MAX_SWEEPS = 100_000
+TIE = 1e-10
+"""Action values this close, in units of r_max, count as equal."""
+
+NextValue = Callable[[Float[Array, " S"]], Float[Array, "S A"]]
+
+
+class Plan(NamedTuple):
+    """A solution of g + h = min(Lh, min(Lh) + c), and a policy that attains it."""
+
+    gain: Float[Array, ""]
+    bias: Float[Array, " S"]
+    """With minimum 0."""
+    policy: Float[Array, "S A"]
+    augmented_policy: Float[Array, "S A 2"]
+    """The weights of each action (index 0) and of its zero-reward copy (index 1)."""
+    iterations: Int[Array, ""]
+    converged: Bool[Array, ""]
+
+    @classmethod
+    def playing(cls, policy: Float[Array, "S A"]) -> "Plan":
+        """The plan of a learner that picks its policy without solving anything."""
+        augmented = jnp.stack([policy, jnp.zeros_like(policy)], axis=-1)
+        bias = jnp.zeros(policy.shape[0])
+        return cls(jnp.array(jnp.nan), bias, policy, augmented, jnp.array(0), jnp.array(True))
+
+
+class _Sweep(NamedTuple):
+    values: Float[Array, " S"]
+    next_values: Float[Array, "S A"]
+    residual: Float[Array, " S"]
+    number: Int[Array, ""]
+
+
+def value_iteration(
+    rewards: Float[Array, "S A"],
+    next_value: NextValue,
+    *,
+    tol: ArrayLike,
+    span: ArrayLike | None = None,
+    lowest_next_value: NextValue | None = None,
+    values: Float[Array, " S"] | None = None,
+    allowed: Bool[Array, "S A"] | None = None,
+    key: Array | None = None,
+    r_max: ArrayLike = 1.0,
+    max_sweeps: ArrayLike = MAX_SWEEPS,
+) -> Plan:
+    """Iterate v ← v + 0.9 (Tv − v) until sp(Tv − v) ≤ tol.
+
+    Lv = max_a (rewards + next_value(v)) and Tv = min(Lv, min Lv + span), as in Eq. 5. Damping
+    keeps the fixed point and makes periodic chains converge.
+
+    A state above the ceiling mixes its greedy action with the zero-reward copy whose
+    `lowest_next_value` (by default `next_value`) is least, so as to land on the ceiling.
+    The iteration starts from `values`. Ties are drawn from `key`, or go to the first action.
+    """
+    chex.assert_rank(rewards, 2)
+    if allowed is not None:
+        rewards = jnp.where(allowed, rewards, -jnp.inf)
+
+    def truncate(backup: Array) -> Array:
+        return backup if span is None else jnp.minimum(backup, backup.min() + span)
+
+    def unfinished(sweep: _Sweep) -> Array:
+        return (sweep.number == 0) | ((jnp.ptp(sweep.residual) > tol) & (sweep.number < max_sweeps))
+
+    def improve(sweep: _Sweep) -> _Sweep:
+        v = sweep.values + DAMPING * sweep.residual
+        v = v - v.min()
+        following = next_value(v)
+        return _Sweep(v, following, truncate((rewards + following).max(1)) - v, sweep.number + 1)
+
+    zeros = jnp.zeros_like(rewards[:, 0])
+    first = _Sweep(
+        zeros if values is None else values, jnp.zeros_like(rewards), zeros, jnp.int32(0)
+    )
+    v, following, residual, count = lax.while_loop(unfinished, improve, first)
+
+    greedy_lots, low_lots = _lots(key, rewards.shape)
+    q = rewards + following
+    greedy = _one_of_the_best(q, greedy_lots, TIE * r_max)
+
+    def mixture() -> Array:
+        low = following if lowest_next_value is None else lowest_next_value(v)
+        low = low if allowed is None else jnp.where(allowed, low, jnp.inf)
+        best = q.max(1)
+        excess = best - truncate(best)
+        weight = jnp.where(excess > 0, excess / jnp.maximum(best - low.min(1), excess), 0)[:, None]
+        copy = _one_of_the_best(-low, low_lots, TIE * r_max)
+        return jnp.stack([(1 - weight) * greedy, weight * copy], axis=-1)
+
+    def unmixed() -> Array:
+        return jnp.stack([greedy, jnp.zeros_like(greedy)], axis=-1)
+
+    augmented = unmixed() if span is None else lax.cond(jnp.ptp(q.max(1)) > span, mixture, unmixed)
+    gain = (residual.max() + residual.min()) / 2
+    # argmax picks an action even among NaNs, which would hide the fault.
+    policy = jnp.where(jnp.isfinite(gain), augmented[..., 0] + augmented[..., 1], jnp.nan)
+    return Plan(gain, v, policy, augmented, count, jnp.ptp(residual) <= tol)
+
+
+def _lots(key: Array | None, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """Two independent random priorities for each pair."""
+    if key is None:
+        return jnp.zeros(shape, jnp.uint32), jnp.zeros(shape, jnp.uint32)
+    if not jax.config.jax_enable_x64:  # type: ignore[attr-defined]
+        first, second = jax.random.bits(key, (2, *shape), jnp.uint32)
+        return first, second
+    return streams.halves(streams.draws(streams.as_word(key), shape))
+
+
+def _one_of_the_best(q: Array, lots: Array, tie: ArrayLike) -> Array:
+    """In each row, 1 at the maximiser with the highest lot and 0 elsewhere."""
+    best = q >= q.max(1, keepdims=True) - tie
+    return jax.nn.one_hot(jnp.where(best, lots | 1, 0).argmax(1), q.shape[1], dtype=q.dtype)

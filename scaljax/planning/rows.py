@@ -1,0 +1,58 @@
+"""Sparse rows of transition weights, and the sums over them that backups are made of."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+from jaxtyping import Float, Int, Shaped
+
+
+class Rows(NamedTuple):
+    """K slots for each pair. A slot of weight 0 is unused, and its successor means nothing."""
+
+    successors: Int[Array, "S A K"]
+    weights: Shaped[Array, "S A K"]
+
+    def at_successors(self, values: Shaped[Array, " S"]) -> Shaped[Array, "S A K"]:
+        """values[s′] in each slot."""
+        return values.at[self.successors].get(mode="clip", wrap_negative_indices=False)
+
+    def dot(self, values: Float[Array, " S"]) -> Float[Array, "S A"]:
+        """Σ_s′ weight(s, a, s′) · values[s′]."""
+        return (self.weights * self.at_successors(values)).sum(-1)
+
+    def dense(self) -> Shaped[Array, "S A S"]:
+        """The weights as a full array."""
+        states, actions, _ = self.weights.shape
+        s, a, _ = jnp.ogrid[:states, :actions, :1]
+        empty = jnp.zeros((states, actions, states), self.weights.dtype)
+        return empty.at[s, a, self.successors].add(self.weights)
+
+    def fill(
+        self, values: Float[Array, " S"], mass: Float[Array, "S A"], everywhere: ArrayLike = 0.0
+    ) -> Float[Array, "S A"]:
+        """The most that `mass` can be worth when each state holds its weight plus `everywhere`.
+
+        Filling the best states first gives min_θ [mass·θ + Σ_s′ room(s′)·(values[s′] − θ)⁺],
+        where θ is the value of the last state reached. Bisection on that state's rank needs
+        one sort of the values, where filling would need one for each pair.
+        """
+        states = values.shape[0]
+        order = jnp.argsort(-values)
+        descending = values[order]
+        ranks = self.at_successors(
+            jnp.zeros(states, jnp.int32).at[order].set(jnp.arange(states, dtype=jnp.int32))
+        )
+        bits = (states - 1).bit_length()
+
+        def halve(i: Array, full: Array) -> Array:
+            trial = full + (1 << (bits - 1 - i)).astype(jnp.int32)
+            room = jnp.where(ranks < trial[..., None], self.weights, 0).sum(-1) + everywhere * trial
+            return jnp.where((room < mass) & (trial < states), trial, full)
+
+        full = lax.fori_loop(0, bits, halve, jnp.zeros(mass.shape, jnp.int32))
+        level = descending[full]
+        above = jnp.maximum(self.at_successors(values) - level[..., None], 0)
+        all_above = jnp.cumsum(descending)[full] - (full + 1) * level
+        return mass * level + (self.weights * above).sum(-1) + everywhere * all_above
