@@ -1,1 +1,185 @@
-def main(): ...
+"""The `scaljax` command. Heavy imports wait inside the commands, so that --help is quick."""
+
+import os
+import sys
+import tomllib
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from scaljax._version import __version__
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+class Format(StrEnum):
+    png = "png"
+    pdf = "pdf"
+
+
+class Band(StrEnum):
+    minmax = "minmax"
+    quantile = "quantile"
+    confidence = "confidence"
+    none = "none"
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, Option("--version", help="Show the version.")] = False,
+) -> None:
+    """Regret experiments in average-reward reinforcement learning."""
+    if version or context.invoked_subcommand is None:
+        print(f"scaljax {__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+@app.command()
+def run(
+    experiment: Annotated[str, Argument(help="A TOML file, or a name from `scaljax list`.")],
+    out: Annotated[
+        Path | None, Option(help="The folder for results, carried on if it exists.")
+    ] = None,
+    seeds: Annotated[str | None, Option(metavar="N", help="Use seeds 0 to N-1.")] = None,
+    horizon: Annotated[str | None, Option(metavar="T", help="Steps a seed, such as 1e6.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="List the cells, steps and memory.")] = False,
+    skip_invalid: Annotated[
+        bool, Option("--skip-invalid", help="Leave impossible cells NaN.")
+    ] = False,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Use this Dask cluster.")
+    ] = None,
+    progress: Annotated[bool | None, Option(help="Show a bar; by default on a terminal.")] = None,
+) -> None:
+    """Run an experiment, and write its results, summary and figures."""
+    if out is None and not dry_run:
+        raise ValueError("--out is missing: name a folder for the results")
+    from scaljax.study import printing, report
+    from scaljax.study.api import conduct
+    from scaljax.study.experiment import read_design
+
+    _cache_compilations()
+    design = read_design(
+        experiment, horizon=_value(horizon), seeds=_value(seeds), skip_invalid=skip_invalid or None
+    )
+    if out is None or dry_run:
+        design.warn_of_assumptions()
+        print(printing.plan(design))
+        return
+    out = out.expanduser()
+    with _cluster(scheduler) as executor:
+        results = conduct(design, out, progress, executor)
+    print(printing.summary(report.write_summary(results, out)))
+    figures = ", ".join(path.name for path in report.write_figures(results, out))
+    print(f"\nWrote to {out}: results.nc, summary.csv, summary.tex, {figures}".rstrip(", "))
+
+
+@app.command(name="list")
+def list_() -> None:
+    """List the bundled experiments, the environments and the learners."""
+    from scaljax.study import printing
+
+    print(printing.catalogue())
+
+
+@app.command()
+def plot(
+    folder: Annotated[Path, Argument(help="The folder of a study, finished or not.")],
+    format: Annotated[Format, Option(help="The kind of file.")] = Format.png,
+    band: Annotated[Band, Option(help="What to shade around the mean.")] = Band.minmax,
+    log: Annotated[bool, Option("--log", help="Use logarithmic axes.")] = False,
+) -> None:
+    """Redraw the figures from stored results."""
+    from scaljax.study.api import load
+    from scaljax.study.report import write_figures
+
+    folder = folder.expanduser()
+    results = load(folder)
+    if not results.attrs["complete"]:
+        warnings.warn("the study is unfinished, so the figures show only part of it", stacklevel=1)
+    target = folder if folder.is_dir() else folder.parent
+    print(*write_figures(results, target, format.value, band.value, log), sep="\n")
+
+
+@app.command()
+def solve(
+    env: Annotated[str, Argument(help="A .csv or .npz file, or a name from `scaljax list`.")],
+    fields: Annotated[
+        list[str] | None, Argument(metavar="[FIELD=VALUE]...", help="Such as states=12.")
+    ] = None,
+    diameter: Annotated[bool, Option(help="Also find the diameter: slow for large S.")] = True,
+) -> None:
+    """Print the gain, bias span, diameter, Γ and optimal policy of a finite MDP."""
+    from scaljax.study import printing
+    from scaljax.study.experiment import make_env
+
+    table: dict[str, Any] = {
+        "file" if Path(env).suffix and ":" not in Path(env).name else "name": env
+    }
+    for field in fields or ():
+        key, equals, value = field.partition("=")
+        if not equals:
+            raise ValueError(f"a field must be written as name=value, not {field!r}")
+        table[key] = _value(value)
+    print(printing.solution(make_env(table, Path()), diameter))
+
+
+def _value(text: str | None) -> Any:
+    """A number, boolean or list as TOML writes it, or else the text itself."""
+    try:
+        return text and tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return text
+
+
+def _cache_compilations() -> None:
+    """The command owns its process, so it may set what the library must leave alone."""
+    import jax
+
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(cache / "scaljax"))
+
+
+@contextmanager
+def _cluster(address: str | None) -> Iterator[Executor | None]:
+    if address is None:
+        yield None
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ValueError("--scheduler needs the extra scaljax[dask]") from None
+    with Client(address, timeout=10, set_as_default=False) as client:
+        if not client.nthreads():
+            warnings.warn(f"waiting for a worker to join {address}", stacklevel=1)
+        yield client.get_executor(pure=False)
+
+
+def _say(kind: str, message: object) -> None:
+    print(f"{kind}: {' '.join(str(message).split())}", file=sys.stderr)
+
+
+def main() -> None:
+    """Run the command, and turn bad input into one line."""
+    warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+    try:
+        status = app(standalone_mode=False)
+    except (ValueError, OSError) as error:
+        _say("error", error)
+        status = 1
+    except typer.TyperException as error:
+        _say("error", error.format_message())
+        status = 2
+    if status == 130:
+        _say("interrupted", "the same command carries on from here")
+        os._exit(status)  # A thread may still be inside a compilation or a long plan.
+    sys.exit(status)

@@ -58,7 +58,9 @@ class Problem(Parameters):
 
     def allowed_in(self, state: ArrayLike) -> Bool[Array, " A"]:
         """The actions that may be played in a state."""
-        return jnp.ones(self.num_actions, bool) if self.allowed is None else read(self.allowed, state)
+        return (
+            jnp.ones(self.num_actions, bool) if self.allowed is None else read(self.allowed, state)
+        )
 
     def best_value(self, q: Float[Array, "S A"], state: ArrayLike) -> Array:
         """max of q[state] over the allowed actions."""

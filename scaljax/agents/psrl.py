@@ -31,7 +31,9 @@ class PSRL(EpisodicAgent):
         wins = stats.reward_sums / problem.r_max
         r = problem.r_max * dirichlet(for_r, 1 + jnp.stack([wins, stats.visits - wins], -1))[..., 0]
         tol = problem.r_max / stats.t
-        return problem.solve(r, lambda v: (p * v).sum(-1), values, streams.as_key(for_ties), tol=tol)
+        return problem.solve(
+            r, lambda v: (p * v).sum(-1), values, streams.as_key(for_ties), tol=tol
+        )
 
     def planning_bytes(self, problem: Problem, slots: int) -> int:
         return 64 * problem.num_pairs * problem.num_states

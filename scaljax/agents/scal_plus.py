@@ -68,5 +68,8 @@ class SCCALPlus(SCALPlus):
 def theorem_2_cells(horizon: int, actions: int, lipschitz: float, exponent: float = 1.0) -> int:
     """Theorem 2's number of cells on an interval, (α·ρ·sqrt(T/A))^(1/(α + 1)), rounded."""
     steps, choices = checked("horizon", horizon, Count), checked("actions", actions, Count)
-    rho, alpha = checked("lipschitz", lipschitz, NonNegative), checked("exponent", exponent, Positive)
+    rho, alpha = (
+        checked("lipschitz", lipschitz, NonNegative),
+        checked("exponent", exponent, Positive),
+    )
     return max(1, round((alpha * rho * (steps / choices) ** 0.5) ** (1 / (alpha + 1))))

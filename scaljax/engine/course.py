@@ -97,7 +97,9 @@ def _inspect(setup: Setup, env: Any, fault: Array, t: ArrayLike) -> Array:
 
 def begin(setup: Setup, seed: Array) -> Course:
     """A seed before its first step."""
-    env = firm(setup.env.reset(streams.as_key(streams.draw(streams.draw(seed, Use.RESET.value), 0))))
+    env = firm(
+        setup.env.reset(streams.as_key(streams.draw(streams.draw(seed, Use.RESET.value), 0)))
+    )
     fault = _inspect(setup, env, jnp.zeros(2, int), 0)
     return Course(
         seed, jnp.int64(0), env, observe(setup, env), jnp.uint32(0), jnp.float64(0), fault
@@ -128,7 +130,9 @@ def move(
     if setup.guarded:
         fault = _inspect(setup, following, fault, t + i)
         # Compared in the reward's own precision, where r_max = 0.1 may round upwards.
-        inside = (paid >= 0) & (paid <= jnp.asarray(setup.problem.r_max, jnp.result_type(paid, 1.0)))
+        inside = (paid >= 0) & (
+            paid <= jnp.asarray(setup.problem.r_max, jnp.result_type(paid, 1.0))
+        )
         fault = note(fault, Fault.REWARD, ~inside, t + i)
     return Move(following, observe(setup, following), reward, None, fault)
 

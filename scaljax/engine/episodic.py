@@ -121,7 +121,9 @@ def replan(setup: Setup, state: State) -> tuple[Episode, Array, Array]:
     plan = setup.agent.plan(problem, stats, last.values, key)
     policy, values = plan.policy.astype(float), plan.bias.astype(float)
 
-    playable = policy >= 0 if problem.allowed is None else (policy == 0) | (policy > 0) & problem.allowed
+    playable = (
+        policy >= 0 if problem.allowed is None else (policy == 0) | (policy > 0) & problem.allowed
+    )
     sound = playable.all() & (jnp.abs(policy.sum(1) - 1) < 1e-6).all()
     # Integer shares, with the rounding given to the likeliest action: probability 0 stays 0.
     likeliest = policy.argmax(1)
@@ -170,7 +172,9 @@ class _Walk(NamedTuple):
     fault: Array
 
 
-def play(setup: Setup, state: State, steps: Array, block: int, *, mixed: bool, masked: bool) -> State:
+def play(
+    setup: Setup, state: State, steps: Array, block: int, *, mixed: bool, masked: bool
+) -> State:
     """Play up to `steps` ≤ `block` steps, and stop before the first that the rule forbids.
 
     Without `mixed`, the policy is taken to be deterministic and no action is drawn. With
@@ -196,14 +200,18 @@ def play(setup: Setup, state: State, steps: Array, block: int, *, mixed: bool, m
         pair = walk.pair
         move = shared.move(setup, walk.env, pair, pair % actions, noise, i, walk.fault, course.t)
         tally = _count(setup, walk.tally, pair, move, live)
-        after = _Walk(i + 1, choose(move.observation, i + 1), move.env, None, pair, move.reward, move.fault)  # type: ignore[arg-type]
+        after = _Walk(
+            i + 1, choose(move.observation, i + 1), move.env, None, pair, move.reward, move.fault
+        )  # type: ignore[arg-type]
         if masked:
             before = walk._replace(tally=None)  # type: ignore[arg-type]
             after = jax.tree.map(lambda new, old: jnp.where(live, new, old), after, before)
         return after._replace(tally=tally)
 
     first = choose(shared.observe(setup, course.env), jnp.uint32(0))
-    walk = _Walk(jnp.uint32(0), first, course.env, state.tally, course.pair, course.reward, course.fault)
+    walk = _Walk(
+        jnp.uint32(0), first, course.env, state.tally, course.pair, course.reward, course.fault
+    )
     if masked:
         walk, _ = lax.scan(
             lambda w, i: (step(w, i, may_play(w)), None), walk, jnp.arange(block, dtype=jnp.uint32)
@@ -229,7 +237,9 @@ def _count(setup: Setup, tally: Tally, pair: Array, move: shared.Move, live: Any
         slots = successors.size // setup.problem.num_pairs
         row, mark = lax.dynamic_slice_in_dim(successors, pair * slots, slots), move.observation + 1
         # Slots fill from the left and one is always spare, so a step never lacks a place.
-        found = jnp.where((row == mark) | (row == 0), jnp.arange(slots, dtype=jnp.uint32), slots - 1).min()
+        found = jnp.where(
+            (row == mark) | (row == 0), jnp.arange(slots, dtype=jnp.uint32), slots - 1
+        ).min()
         slot = pair * slots + found
         successors = write(successors, jnp.where(live, mark, read(successors, slot)), slot)
         if slots < setup.problem.num_states:

@@ -13,7 +13,7 @@ from scaljax._version import __version__
 from scaljax.engine import checkpoint
 from scaljax.engine.reports import EPISODES, RECORDS
 from scaljax.engine.rounds import ROUNDS, programs
-from scaljax.engine.runs import Runs, join, pad
+from scaljax.engine.runs import PROVENANCE, Runs, join, pad
 from scaljax.engine.setup import Setup
 from scaljax.engine.tuning import Tuning
 
@@ -62,13 +62,21 @@ class _Driver:
     """Drives one group of seeds at a time."""
 
     def __init__(
-        self, task: Task, device: Any, on_steps: Callable[[int], object], stopped: Callable[[], bool]
+        self,
+        task: Task,
+        device: Any,
+        on_steps: Callable[[int], object],
+        stopped: Callable[[], bool],
     ) -> None:
         self.task, self.device, self.on_steps, self.stopped = task, device, on_steps, stopped
         self.programs = programs(device.platform)
         self.setup = jax.device_put(task.setup, device)
         self.deadline = time.monotonic() + task.seconds
         self.budget = 2**14
+        # Earlier recording times are carried along, so that new work supersedes what it began from.
+        self.times = np.union1d(
+            task.start.times[task.start.times <= task.start.t.max()], task.times
+        )
         self.block = task.tuning.block_size
         self.plan_batch = task.tuning.plan_batch if task.tuning.is_batched else None
 
@@ -80,7 +88,7 @@ class _Driver:
         state = self.programs.begin(self.setup, start.seeds.astype(np.uint64), slots=slots)
         if start.state:
             state = self._restore(start.state, state)
-        history = _History(start, task.times)
+        history = _History(start, self.times)
         while True:
             if task.setup.episodic and np.asarray(state.tally.full).any():
                 wider = checkpoint.widened(task.setup, checkpoint.to_arrays(task.setup, state))
@@ -97,12 +105,8 @@ class _Driver:
             runs = replace(runs, finals={name: np.array(x) for name, x in finals.items()})
         if task.keep_state or not finished:
             runs = replace(runs, state=checkpoint.to_arrays(task.setup, state))
-        provenance = {
-            "scaljax_version": __version__,
-            "jax_version": jax.__version__,
-            "device": self.device.device_kind,
-        }
-        return replace(runs, provenance=provenance)
+        made_by = __version__, jax.__version__, self.device.device_kind
+        return replace(runs, provenance=dict(zip(PROVENANCE, made_by, strict=True)))
 
     def _restore(self, arrays: dict[str, np.ndarray], like: Any) -> Any:
         # A copy, because the call overwrites its state and a CPU would share NumPy's memory.
@@ -133,8 +137,7 @@ class _History:
     """Sorts the rows of each call into records and episodes."""
 
     def __init__(self, start: Runs, times: np.ndarray) -> None:
-        self.start, self.t = start, start.t
-        self.times = np.union1d(start.times[start.times <= start.t.max()], times)
+        self.start, self.t, self.times = start, start.t, times
         self.records, self.episodes = start.at(self.times), start.episodes.copy()
 
     def add(self, rows: np.ndarray) -> int:

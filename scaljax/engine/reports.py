@@ -11,17 +11,16 @@ from scaljax.planning.iteration import TIE
 
 State = episodic.State | stepwise.State
 
-RECORDS = (
+CURVES = (
     "reward",
     "gap_regret",
     "episodes",
     "planned_gain",
     "planned_span",
     "unconverged_plans",
-    "step_state",
-    "step_action",
-    "step_reward",
 )
+STEPS = ("step_state", "step_action", "step_reward")
+RECORDS = CURVES + STEPS
 """The fields kept at each recording time. The coordinates of a continuous state follow them."""
 EPISODES = ("episode_start", "episode_gain", "episode_sweeps")
 """The fields kept for each episode."""

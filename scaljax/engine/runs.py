@@ -8,6 +8,7 @@ import numpy as np
 from scaljax.engine.reports import EPISODES, RECORDS
 
 Arrays = dict[str, np.ndarray]
+PROVENANCE = ("scaljax_version", "jax_version", "device")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +36,9 @@ class Runs:
         """Seeds that have played no step."""
         n = len(seeds)
         records, episodes = np.empty((n, 0, len(RECORDS))), np.empty((n, 0, len(EPISODES)))
-        return cls(seeds, np.zeros(n, int), np.zeros((n, 2), int), np.zeros(0, int), records, episodes)
+        return cls(
+            seeds, np.zeros(n, int), np.zeros((n, 2), int), np.zeros(0, int), records, episodes
+        )
 
     def take(self, rows: np.ndarray | slice) -> "Runs":
         """Some of the seeds, by position."""

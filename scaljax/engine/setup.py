@@ -35,7 +35,7 @@ class Setup(Parameters):
         """Pair them, or raise a ValueError."""
         simulator, gaps = env, None
         if isinstance(env, FiniteMDP):
-            simulator = env.sampler
+            simulator = AliasSampler.of(env.table)
             try:
                 gaps = np.nan_to_num(env.table.solution.gaps)
             except NotWeaklyCommunicating:

@@ -27,7 +27,9 @@ class State(NamedTuple):
     sums: Array | None
 
 
-def _act(setup: Setup, course: Course, memory: Any, seen: Array, word: Array) -> tuple[Array, Array]:
+def _act(
+    setup: Setup, course: Course, memory: Any, seen: Array, word: Array
+) -> tuple[Array, Array]:
     """The action, and the seed's fault."""
     problem = shared.problem_of(setup, course)
     action = jnp.asarray(setup.agent.act(problem, memory, seen, streams.as_key(word)))

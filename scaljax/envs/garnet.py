@@ -48,6 +48,9 @@ class Garnet(FiniteMDP):
     def num_actions(self) -> int:
         return self.actions
 
+    def allowed_actions(self) -> None:
+        return None  # Known without drawing the MDP, so that oversized work is refused at once.
+
     def tabulate(self) -> Table:
         shape = (self.states, self.actions, self.branching)
         return _candidate(*shape, self.seed, _median_draw(*shape, self.seed, self.draws))

@@ -46,7 +46,9 @@ class RiverSwim(_River):
 
     def tabulate(self) -> Table:
         current = ((0, 0.4, 0.6), (0.05, 0.6, 0.35), (0.4, 0.6, 0))
-        return tabulate(Outcomes.from_rows((self.states, 2), _chain(self.states, current, 0.005, 1)))
+        return tabulate(
+            Outcomes.from_rows((self.states, 2), _chain(self.states, current, 0.005, 1))
+        )
 
 
 @dataclass(frozen=True)

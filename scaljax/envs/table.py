@@ -96,7 +96,9 @@ def tabulate(
 
     # An action that is not allowed stays put, so that every row is a distribution.
     barred = np.flatnonzero(~allowed)
-    entries = np.r_[pairs.astype(np.int64) * states + successors, barred * states + barred // actions]
+    entries = np.r_[
+        pairs.astype(np.int64) * states + successors, barred * states + barred // actions
+    ]
     p, r = np.r_[p, np.ones(len(barred))], np.r_[r, np.zeros(len(barred))]
     entries, entry = np.unique(entries, return_inverse=True)
     p, r = np.bincount(entry, p), _weighted_means(entry, r, p)

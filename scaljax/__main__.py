@@ -1,0 +1,3 @@
+from scaljax.cli import main
+
+main()

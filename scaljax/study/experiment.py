@@ -1,0 +1,145 @@
+"""Experiment files: a study written down as TOML."""
+
+import inspect
+import os
+import tomllib
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from scaljax.core.checks import checked, unknown
+from scaljax.engine.tuning import Tuning
+from scaljax.envs import TabularMDP, from_gymnasium
+from scaljax.study.api import Folder, conduct
+from scaljax.study.catalogue import Catalogue, find_experiment
+from scaljax.study.design import Design
+from scaljax.study.grid import Axis, axes_of
+from scaljax.study.request import Request
+
+_DEFAULTS = {"seeds": 50, "record": 200, "keep": (), "window": None}
+_KEYS = ("description", "horizon", *_DEFAULTS, "skip_invalid", "env", "envs", "agents", "grid")
+
+
+def run_file(
+    file: Folder,
+    *,
+    out: Folder | None = None,
+    horizon: float | None = None,
+    seeds: Any = None,
+    progress: bool | None = None,
+    executor: Executor | None = None,
+) -> xr.Dataset:
+    """Run an experiment file, or a bundled one by name. `horizon` and `seeds` replace its own."""
+    return conduct(read_design(file, horizon=horizon, seeds=seeds), out, progress, executor)
+
+
+def read_design(file: Folder, **overrides: Any) -> Design:
+    """The checked study in a file, with the top-level settings that are not None replaced."""
+    path = find_experiment(os.fspath(file))
+    try:
+        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        settings |= {key: value for key, value in overrides.items() if value is not None}
+        return _design(settings, path.parent)
+    except UnicodeDecodeError:
+        raise ValueError(f"{file}: not UTF-8 text; save it as UTF-8") from None
+    except ValueError as error:
+        raise ValueError(f"{file}: {error}") from error
+
+
+def _design(settings: dict[str, Any], folder: Path) -> Design:
+    for key in settings:
+        if key not in _KEYS:
+            raise unknown("key", key, _KEYS)
+    for key in ("horizon", "agents"):
+        if key not in settings:
+            raise ValueError(f"{key!r} is missing")
+    if ("env" in settings) == ("envs" in settings):
+        raise ValueError("give either one [env] table or several [envs.LABEL] tables")
+    request = Request.of(settings["horizon"], *(settings.get(k, v) for k, v in _DEFAULTS.items()))
+
+    catalogue = Catalogue(folder)
+    agents = {
+        label: _Recipe(f"agents.{label}", table, catalogue, on_env=False)
+        for label, table in _table("agents", settings["agents"]).items()
+    }
+    tables = _table("envs", settings["envs"]) if "envs" in settings else {"": settings["env"]}
+    envs = {
+        label: _Recipe(f"envs.{label}" if label else "env", table, catalogue, on_env=True)
+        for label, table in tables.items()
+    }
+    grid = settings.get("grid", {})
+    axes = axes_of(grid, [r.cls for r in agents.values()], [r.cls for r in envs.values()])
+    built = {label: recipe.build(axes) for label, recipe in envs.items()}
+    return Design(
+        {label: recipe.build(axes) for label, recipe in agents.items()},
+        built if "envs" in settings else built[""],
+        grid,
+        request,
+        Tuning(),
+        checked("skip_invalid", settings.get("skip_invalid", False), bool),
+    )
+
+
+def _table(where: str, value: Any) -> dict[str, Any]:
+    if not isinstance(value, Mapping) or not value:
+        raise ValueError(f"{where} must be a table with entries, not {value!r}")
+    return dict(value)
+
+
+def make_env(table: dict[str, Any], folder: Path) -> Any:
+    """The environment that an [env] table describes."""
+    return _Recipe("env", table, Catalogue(folder), on_env=True).build([])
+
+
+class _Recipe:
+    """A class name and fields, from one table."""
+
+    def __init__(self, where: str, table: Any, catalogue: Catalogue, on_env: bool) -> None:
+        self.where, self.fields, self.on_env = where, _table(where, table), on_env
+        name = self.fields.pop("name", None)
+        self.source: list[Any] = []
+        self.make: Any
+        if on_env and name in (None, "TabularMDP") and "file" in self.fields:
+            file = Path(checked(f"{where}: file", self.fields.pop("file"), str)).expanduser()
+            self.cls, self.make, self.source = (
+                TabularMDP,
+                TabularMDP.from_file,
+                [catalogue.folder / file],
+            )
+        elif on_env and name in (None, "TabularMDP") and "gymnasium" in self.fields:
+            self.cls, self.make = TabularMDP, from_gymnasium
+            self.source = [self.fields.pop("gymnasium")]
+        elif isinstance(name, str):
+            self.cls = self.make = catalogue.find(name, on_env)
+        else:
+            raise ValueError(f'{where} needs a line name = "…" that gives its class')
+        self.parameters = dict(inspect.signature(self.cls).parameters)
+        self.parameters.pop("outcomes", None)
+        for key in self.fields:
+            if key not in self.parameters:
+                hints = ("file", "gymnasium") * (self.cls is TabularMDP)
+                raise unknown(f"key of [{where}]", key, [*self.parameters, *hints])
+
+    def build(self, axes: list[Axis]) -> Any:
+        """The object, taking fields that only the grid gives from its first point that works."""
+        options = [
+            [axis.changes(i, self.on_env) for i in range(len(axis))]
+            for axis in axes
+            if axis.changes(0, self.on_env).keys() & self.parameters.keys() - self.fields.keys()
+        ]
+        errors = []
+        for point in product(*options):
+            swept = {k: v for some in point for k, v in some.items() if k in self.parameters}
+            fields = {**swept, **self.fields}
+            for name, parameter in self.parameters.items():
+                if parameter.default is parameter.empty and name not in fields:
+                    raise ValueError(f"{self.where}: {self.cls.__name__} needs {name!r}")
+            try:
+                return self.make(*self.source, **fields)
+            except ValueError as error:
+                errors.append(error)
+        raise ValueError(f"{self.where}: {errors[0]}")

@@ -1,0 +1,152 @@
+"""Turning labelled learners, environments and a grid into dimensions and their settings."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from scaljax.core.checks import unknown
+from scaljax.core.parameters import Parameters
+from scaljax.engine.reports import EPISODES, RECORDS
+from scaljax.study.request import FINALS
+
+Kind = TypeVar("Kind", bound=Parameters)
+
+RESERVED = frozenset(
+    {"agent", "env", "seed", "time", "state", "action", "episode", "step", "coordinate"}
+    | {"regret", "true_gain", "true_span", "reward_offset", "reward_scale", "failed_at"}
+    | {"step_position", *RECORDS, *EPISODES, *FINALS}
+)
+"""The names that results use already."""
+
+
+class Key(NamedTuple):
+    """A grid key, and the field that it sets."""
+
+    name: str
+    on_env: bool
+    field: str
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A dimension of the grid. Its keys move together."""
+
+    name: str
+    columns: dict[Key, list[Any]]
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    @property
+    def on_env(self) -> bool:
+        """Whether the environment changes along it."""
+        return any(key.on_env for key in self.columns)
+
+    def changes(self, position: int, on_env: bool) -> dict[str, Any]:
+        """The fields to set on the environment, or else on the learners."""
+        return {
+            k.field: values[position] for k, values in self.columns.items() if k.on_env == on_env
+        }
+
+    def coordinates(self) -> dict[str, np.ndarray]:
+        """The labels along it, for the Dataset."""
+        labels = {key.name: _labels(values) for key, values in self.columns.items()}
+        return {self.name: np.arange(len(self)), **labels}
+
+
+def labelled(what: str, things: Any, kind: type[Kind]) -> dict[str, Kind]:
+    """Labels for one learner or environment, a list of them, or a mapping."""
+    if not isinstance(things, Mapping):
+        listed = list(things) if isinstance(things, list | tuple) else [things]
+        names = Counter(type(thing).__name__ for thing in listed)
+        labels = [type(t).__name__ if names[type(t).__name__] == 1 else repr(t) for t in listed]
+        if len(set(labels)) < len(labels):
+            twice = Counter(labels).most_common(1)[0][0]
+            raise ValueError(f"{what}: {twice} is listed twice; use a dict to label the copies")
+        things = dict(zip(labels, listed, strict=True))
+    if not things:
+        raise ValueError(f"{what} must not be empty")
+    for label, thing in things.items():
+        if not isinstance(label, str) or not label.strip() or not label.isprintable():
+            raise ValueError(f"{what}: a label must be one line of text, not {label!r}")
+        if not isinstance(thing, kind):
+            hint = "; call it to make one" if isinstance(thing, type) else ""
+            raise ValueError(f"{what} must be made of {kind.__name__} objects, not {thing!r}{hint}")
+    return dict(things)
+
+
+def field_names(classes: Collection[type]) -> set[str]:
+    """The fields that any of these classes has."""
+    fields = (dataclasses.fields(cls) for cls in classes if dataclasses.is_dataclass(cls))
+    return {field.name for some in fields for field in some if field.init} - {"outcomes"}
+
+
+def axes_of(grid: Any, agents: Collection[type], envs: Collection[type]) -> list[Axis]:
+    """Check a grid against the classes that it applies to."""
+    if not isinstance(grid, Mapping):
+        raise ValueError(f"grid must map keys to lists of values, not {grid!r}")
+    env_fields = set.intersection(*(field_names([cls]) for cls in envs))
+    agent_fields = field_names(agents)
+    axes = []
+    for name, values in grid.items():
+        name, columns = _columns(name, values)
+        axes.append(Axis(name, {_key(k, env_fields, agent_fields): v for k, v in columns.items()}))
+        _check_axis(axes[-1])
+    targets = Counter(key[1:] for axis in axes for key in axis.columns)
+    names = Counter(name for axis in axes for name in axis.coordinates())
+    for twice in [t[1] for t in targets if targets[t] > 1] + [n for n in names if names[n] > 1]:
+        raise ValueError(f"grid: {twice!r} appears twice")
+    return axes
+
+
+def _listed(name: object, values: Any) -> list[Any]:
+    if (
+        not np.iterable(values)
+        or isinstance(values, str | Mapping)
+        or not len(listed := list(values))
+    ):
+        raise ValueError(f"grid: {name!r} needs a list of values, not {values!r}")
+    return [np.asarray(v).item() if getattr(v, "shape", None) == () else v for v in listed]
+
+
+def _columns(name: Any, values: Any) -> tuple[str, dict[str, list[Any]]]:
+    if isinstance(name, tuple) and name:
+        rows = [_listed(name, row) for row in _listed(name, values)]
+        if any(len(row) != len(name) for row in rows):
+            raise ValueError(f"grid: each value of {name!r} needs {len(name)} entries, not {rows}")
+        return name[0], {key: [row[i] for row in rows] for i, key in enumerate(name)}
+    if isinstance(values, Mapping) and values:
+        return name, {key: _listed(key, column) for key, column in values.items()}
+    return name, {name: _listed(name, values)}
+
+
+def _key(name: str, env_fields: set[str], agent_fields: set[str]) -> Key:
+    keys = {f"env_{f}": Key(f"env_{f}", True, f) for f in sorted(env_fields)}
+    keys |= {f"agent_{f}": Key(f"agent_{f}", False, f) for f in sorted(agent_fields)}
+    keys |= {f: Key(f, f in env_fields, f) for f in sorted((env_fields ^ agent_fields) - RESERVED)}
+    if name in keys:
+        return keys[name]
+    if prefixed := [repr(key) for key in (f"env_{name}", f"agent_{name}") if key in keys]:
+        raise ValueError(f"grid: the key {name!r} is ambiguous; write {' or '.join(prefixed)}")
+    raise unknown("grid key", name, keys)
+
+
+def _check_axis(axis: Axis) -> None:
+    if not isinstance(axis.name, str) or not axis.name.isidentifier() or axis.name in RESERVED:
+        raise ValueError(f"grid: {axis.name!r} cannot name a dimension; use another plain word")
+    lengths = {key.name: len(values) for key, values in axis.columns.items()}
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"grid: keys that move together need as many values, not {lengths}")
+    label, count = Counter(axis.coordinates()[axis.name].tolist()).most_common(1)[0]
+    if count > 1:
+        hint = "; give linked keys a dimension of their own" * (len(lengths) > 1)
+        raise ValueError(f"grid: {axis.name!r} repeats the value {label!r}{hint}")
+
+
+def _labels(values: list[Any]) -> np.ndarray:
+    plain = all(isinstance(value, bool | int | float) for value in values)
+    return np.array(values if plain else [str(value) for value in values])

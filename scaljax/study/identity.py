@@ -1,0 +1,74 @@
+"""Describing learners and environments as plain data, and naming work by its digest."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from scipy import sparse
+
+from scaljax.agents.schedules import Schedule
+from scaljax.core.parameters import Parameters, is_builtin
+from scaljax.core.streams import STREAM_VERSION
+
+
+def describe(value: Any, *, defaults: bool = True, opaque: list[Any] | None = None) -> Any:
+    """JSON data for a value. Arrays enter by their content's digest.
+
+    Whatever has no such description, such as a function, is appended to `opaque`.
+    """
+
+    def inner(item: Any) -> Any:
+        return describe(item, defaults=defaults, opaque=opaque)
+
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, np.ndarray | np.generic | jax.Array):
+        array = np.asarray(value)
+        content = hashlib.sha256(array.dtype.str.encode() + array.tobytes()).hexdigest()
+        return {"shape": list(array.shape), "sha256": content}
+    if sparse.issparse(value):
+        return inner([*value.tocoo().coords, value.tocoo().data])
+    if isinstance(value, Mapping):
+        return {str(key): inner(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [inner(item) for item in value]
+    if isinstance(value, Schedule):
+        return {"name": value.name, **inner(dict(value.arguments))}
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = {
+            field.name: inner(getattr(value, field.name))
+            for field in dataclasses.fields(value)
+            if field.init and (defaults or not _is_default(getattr(value, field.name), field))
+        }
+        return {"name": class_name(value), **fields}
+    if isinstance(value, Parameters):
+        return {"name": class_name(value)}
+    if opaque is not None:
+        opaque.append(value)
+    return f"<{getattr(value, '__qualname__', type(value).__qualname__)}>"
+
+
+def _is_default(value: Any, field: dataclasses.Field[Any]) -> bool:
+    plain = value is None or isinstance(value, int | float | str)
+    return plain and isinstance(field.default, int | float | str | None) and value == field.default
+
+
+def class_name(thing: object) -> str:
+    """The name that an experiment file would use."""
+    cls = type(thing)
+    return cls.__name__ if is_builtin(thing) else f"{cls.__module__}:{cls.__qualname__}"
+
+
+def identity(agent: object, env: object, code: str) -> tuple[str, list[Any]]:
+    """The digest of all that a seed's trajectory depends on, and the fields that it cannot cover.
+
+    Fields at their defaults are left out, so that a release can add one without orphaning work.
+    """
+    opaque: list[Any] = []
+    parts = describe([agent, env], defaults=False, opaque=opaque)
+    text = json.dumps([STREAM_VERSION, parts, code, list(map(id, opaque))], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:24], opaque

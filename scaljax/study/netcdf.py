@@ -1,0 +1,63 @@
+"""Atomic netCDF files that carry a format version."""
+
+import io
+import os
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+FORMAT_VERSION = 1
+TEMPORARY = ".partial"
+
+
+class Damaged(ValueError):
+    """A file that does not hold what was written to it."""
+
+
+def encode(dataset: xr.Dataset) -> bytes:
+    """The file's bytes. They are made in memory, where a full disk cannot upset HDF5."""
+    encoding = {
+        name: {"fletcher32": True, "zlib": True, "complevel": 1, "shuffle": True}
+        for name, variable in dataset.data_vars.items()
+        if variable.ndim and variable.size
+    }
+    stamped = dataset.assign_attrs(format_version=FORMAT_VERSION)
+    return bytes(stamped.to_netcdf(engine="h5netcdf", encoding=encoding))
+
+
+def decode(data: bytes, path: Path, skip: str | None = None) -> xr.Dataset:
+    """The Dataset in the bytes of `path`, less the variables whose names begin with `skip`."""
+    try:
+        with xr.open_dataset(io.BytesIO(data), engine="h5netcdf") as dataset:
+            version = int(dataset.attrs["format_version"])
+            if version <= FORMAT_VERSION:
+                unwanted = [name for name in dataset if skip and str(name).startswith(skip)]
+                return _plain(dataset.drop_vars(unwanted).load())
+    except Exception as error:  # HDF5 and its wrappers report damage with many kinds of error.
+        raise Damaged(f"{path} is damaged, or is not from scaljax") from error
+    raise ValueError(
+        f"{path} has format version {version}, and this scaljax reads up to {FORMAT_VERSION}; "
+        f"upgrade scaljax"
+    )
+
+
+def _plain(dataset: xr.Dataset) -> xr.Dataset:
+    """Undo what the file did to Python's numbers."""
+    attrs = {k: v.item() if isinstance(v, np.generic) else v for k, v in dataset.attrs.items()}
+    return dataset.drop_encoding().assign_attrs(attrs)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Leave either the old file or the whole new one, whatever happens."""
+    temporary = path.with_name(f".{path.name}.{os.getpid()}{TEMPORARY}")
+    try:
+        with temporary.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        temporary.unlink(missing_ok=True)

@@ -1,0 +1,115 @@
+"""What to record of every cell: the horizon, the seeds, the times and the extras."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from scaljax.core import memory
+from scaljax.core.checks import Count, Index, checked, unknown
+
+FINALS = ("counts", "policy", "values")
+EXTRAS = (*FINALS, "episodes", "trajectory")
+BYTES_PER_RECORD = 250
+"""One seed at one time, counting the copy in the Dataset."""
+_Horizon = Annotated[int, Field(ge=1, le=2**53)]
+_Seed = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """Checked settings of a study."""
+
+    seeds: np.ndarray
+    times: np.ndarray
+    keep: tuple[str, ...]
+    window: tuple[int, int] | None
+
+    @classmethod
+    def of(cls, horizon: Any, seeds: Any, record: Any, keep: Any, window: Any) -> "Request":
+        """Check the arguments of `run`."""
+        horizon = checked("horizon", horizon, _Horizon)
+        times, extras = _times(record, horizon), _extras(keep)
+        if window is None and "trajectory" in extras:
+            raise ValueError("keep='trajectory' needs window=(start, stop), the steps to return")
+        if window is not None:
+            window = checked("window", window, tuple[Index, Index])
+            if not window[0] < window[1] <= horizon:
+                raise ValueError(
+                    f"window must be (start, stop) with start < stop ≤ {horizon}, not {window}"
+                )
+            extras = _extras([*extras, "trajectory"])
+        steps = window[1] - window[0] if window else 0
+        return cls(_seeds(seeds, len(times) + steps), times, extras, window)
+
+    @property
+    def horizon(self) -> int:
+        """The last recording time."""
+        return int(self.times[-1])
+
+    @property
+    def steps(self) -> np.ndarray:
+        """The steps in the window, counted from 0."""
+        return np.arange(*self.window or (0,))
+
+    @cached_property
+    def all_times(self) -> np.ndarray:
+        """Where the engine records. The row at time t holds step t − 1."""
+        return np.union1d(self.times, self.steps + 1)
+
+    @property
+    def wants_finals(self) -> bool:
+        """Whether anything is asked of the state at the horizon."""
+        return any(name in self.keep for name in FINALS)
+
+
+def _is_list(value: Any) -> bool:
+    return np.iterable(value) and not isinstance(value, str)
+
+
+def _seeds(seeds: Any, times: int) -> np.ndarray:
+    if not _is_list(seeds):
+        seeds = range(checked("seeds", seeds, _Horizon))
+    elif not isinstance(seeds, range):
+        seeds = list(seeds)
+    memory.require(
+        BYTES_PER_RECORD * len(seeds) * times,
+        f"the results of {len(seeds):,} seeds at {times:,} times",
+        "reduce seeds, record or the window",
+    )
+    numbers = np.array([checked("seeds: each seed", seed, _Seed) for seed in seeds], np.int64)
+    if not len(numbers):
+        raise ValueError("seeds must hold at least one seed, not []")
+    distinct, counts = np.unique(numbers, return_counts=True)
+    if counts.max() > 1:
+        raise ValueError(f"seeds must differ, but {distinct[counts.argmax()]} is repeated")
+    return numbers
+
+
+def _times(record: Any, horizon: int) -> np.ndarray:
+    if isinstance(record, str):
+        if record != "log":
+            raise ValueError(f"record must be a count, 'log' or a list of times, not {record!r}")
+        ladder = (round(10 ** (rung / 20)) for rung in range(int(20 * math.log10(horizon)) + 2))
+        times = [t for t in ladder if t < horizon]
+    elif _is_list(record):
+        times = [checked("record: each time", t, Count) for t in record]
+        if max(times, default=0) > horizon:
+            raise ValueError(f"record: time {max(times)} is beyond the horizon {horizon}")
+    else:
+        count = min(checked("record", record, Count), horizon)
+        memory.require(BYTES_PER_RECORD * count, f"record = {count:,}", "record fewer times")
+        times = [horizon * i // count for i in range(1, count)]
+    return np.unique(np.array([*times, horizon], np.int64))
+
+
+def _extras(keep: Any) -> tuple[str, ...]:
+    names: Iterable[Any] = list(keep) if _is_list(keep) else [] if keep is None else [keep]
+    for name in names:
+        if name not in EXTRAS:
+            raise unknown("name in keep", name, EXTRAS)
+    return tuple(name for name in EXTRAS if name in names)
