@@ -59,7 +59,9 @@ def draws(stream: ArrayLike, shape: tuple[int, ...], start: ArrayLike = 0) -> Ar
 
 def as_key(word: Array) -> Array:
     """The `jax.random` key that holds these 64 bits."""
-    return jax.random.wrap_key_data(jnp.stack(halves(word), axis=-1), impl="threefry2x32")
+    # Stacking the halves would make XLA compute the hash once for each.
+    data = word[..., None] >> (32 - 32 * jnp.arange(2, dtype=jnp.uint64))
+    return jax.random.wrap_key_data(data.astype(jnp.uint32), impl="threefry2x32")
 
 
 def as_word(key: Array) -> Array:

@@ -99,14 +99,19 @@ def visits(setup: Setup, state: State) -> Array:
 def statistics(setup: Setup, state: State) -> Statistics:
     """The statistics as a learner sees them."""
     tally, n, shape = state.tally, visits(setup, state), (*setup.problem.shape, -1)
-    successors: Any = setup.sampler.successors if setup.sampler else tally.successors - 1  # type: ignore[operator]
+    if tally.successors is not None:
+        successors = tally.successors.reshape(shape) - 1
+    elif setup.sampler is not None and setup.sampler.successors is not None:
+        successors = jnp.reshape(setup.sampler.successors, shape)
+    else:
+        successors = jnp.arange(setup.problem.num_states)
     squares = None
     if setup.agent.needs_reward_variances:
         squares = shared.reward_sums(setup, tally.squares, n, power=2)
     return Statistics(
         state.course.t + 1.0,
         n,
-        Rows(successors.reshape(shape), tally.counts.reshape(shape)),
+        Rows(successors, tally.counts.reshape(shape)),
         shared.reward_sums(setup, tally.sums, n),
         squares,
         setup.problem.r_max,

@@ -41,7 +41,7 @@ class Tuning(Parameters):
     @property
     def block_size(self) -> int:
         """`block`, decided. A batch waits out the block in which an episode ends, so is shorter."""
-        return self.block or (512 if self.is_batched else 2048)
+        return self.block or (512 if self.is_batched else 4096)
 
     @property
     def num_workers(self) -> int:

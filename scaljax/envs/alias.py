@@ -38,6 +38,11 @@ def alias_columns(probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.minimum(mass, _FULL - 1), other
 
 
+def slots_for(width: int, states: int) -> int:
+    """K: one slot for every state once rows are half full, which spares all look-ups."""
+    return states if 2 * width > states else min(padded_width(width), states - 1)
+
+
 @dataclass(frozen=True, eq=False)
 class AliasSampler(Environment):
     """The simulator of a `Table`. Arrays are flat, with K slots for each pair."""
@@ -47,8 +52,9 @@ class AliasSampler(Environment):
     columns: np.ndarray
     """How many of the K slots are in use."""
     entries: np.ndarray
-    """For each slot: the threshold, the successors below and above it, and the latter's slot."""
-    successors: np.ndarray
+    """For each slot, its alias in the high 32 bits and its threshold in the low ones."""
+    successors: np.ndarray | None
+    """The state in each slot, or None where slot k holds state k."""
     pair_rewards: np.ndarray
     slot_rewards: np.ndarray | None
     start_cdf: np.ndarray
@@ -58,27 +64,26 @@ class AliasSampler(Environment):
     @classmethod
     def of(cls, table: Table) -> "AliasSampler":
         """Build the alias tables."""
-        rows, width = table.model.transitions, table.width
-        slots = padded_width(width)
-        used = np.arange(slots) < np.diff(rows.indptr)[:, None]
+        rows, (states, actions) = table.model.transitions, table.model.rewards.shape
+        slots = slots_for(table.width, states)
+        dense = slots == states
+        pair = np.repeat(np.arange(states * actions), np.diff(rows.indptr))
+        column = rows.indices if dense else np.arange(len(pair)) - rows.indptr[pair]
 
         def spread(values: np.ndarray) -> np.ndarray:
-            padded = np.zeros(used.shape, values.dtype)
-            padded[used] = values
+            padded = np.zeros((states * actions, slots), values.dtype)
+            padded[pair, column] = values
             return padded
 
-        successors = spread(rows.indices.astype(np.int32))
+        width = states if dense else table.width
         threshold, other = alias_columns(spread(rows.data)[:, :width])
-        other += slots * np.arange(len(other))[:, None]
-        entries = np.zeros((*used.shape, 4), np.uint32)
-        for i, part in enumerate((threshold, successors[:, :width], successors.flat[other], other)):
-            entries[:, :width, i] = part
+        entries = np.pad(other * _FULL + threshold, ((0, 0), (0, slots - width)))
         cdf = np.cumsum(table.start)
         return cls(
-            (*table.model.rewards.shape, slots),
+            (states, actions, slots),
             np.asarray(width, np.uint32),
-            entries.ravel(),
-            successors.ravel(),
+            entries.astype(np.uint64).ravel(),
+            None if dense else spread(rows.indices.astype(np.int32)).ravel(),
             table.model.rewards.ravel(),
             None if table.outcome_rewards is None else spread(table.outcome_rewards).ravel(),
             cdf / cdf[-1],
@@ -114,11 +119,12 @@ class AliasSampler(Environment):
         """The next state, the reward, and the slot that holds that successor."""
         word, coin = noise
         high, low = streams.halves(word)
-        entries = jnp.asarray(self.entries)
-        own = pair.astype(jnp.uint32) * self.shape[2] + streams.below(high, self.columns)
-        aliased = low >= read(entries, 4 * own)
-        state = read(entries, 4 * own + 1 + aliased)
-        slot = jnp.where(aliased, read(entries, 4 * own + 3), own)
+        first, own = pair.astype(jnp.uint32) * self.shape[2], streams.below(high, self.columns)
+        # One word, because a choice between two loads compiles to a branch that is mispredicted.
+        other, threshold = streams.halves(read(jnp.asarray(self.entries), first + own))
+        column = jnp.where(low < threshold, own, other)
+        slot = first + column
+        state = column if self.successors is None else read(jnp.asarray(self.successors), slot)
         if self.slot_rewards is None:
             reward = read(jnp.asarray(self.pair_rewards), pair)
         else:

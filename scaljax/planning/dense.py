@@ -70,7 +70,7 @@ def _scopt(p: Array, r: Array, allowed: Array | None, span: Array, tol: Array, c
 def _extended(
     p: Array, r: Array, allowed: Array | None, radius: Array, span: Array, tol: Array, cap: Array
 ) -> Plan:
-    rows = Rows(jnp.broadcast_to(jnp.arange(p.shape[0]), p.shape), p)
+    rows = Rows(jnp.arange(p.shape[0]), p)
     best = l1_ball(rows, jnp.ones_like(r), radius)
     return value_iteration(
         r,
