@@ -10,6 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Float
 
+from scaljax.agents.choice import largest, one_of, row_of
 from scaljax.agents.statistics import Statistics
 from scaljax.core import streams
 from scaljax.core.kernels import read
@@ -56,23 +57,34 @@ class Problem(Parameters):
         """S·A."""
         return self.num_states * self.num_actions
 
-    def allowed_in(self, state: ArrayLike) -> Bool[Array, " A"]:
-        """The actions that may be played in a state."""
-        return (
-            jnp.ones(self.num_actions, bool) if self.allowed is None else read(self.allowed, state)
-        )
+    def allows(self, state: ArrayLike, action: ArrayLike) -> Bool[Array, ""]:
+        """Whether the action exists and may be played in the state."""
+        exists = jnp.logical_and(jnp.greater_equal(action, 0), jnp.less(action, self.num_actions))
+        return exists if self.allowed is None else exists & read(self.allowed, state, action)
+
+    def _allowed_in(self, state: ArrayLike) -> list[Array]:
+        if self.allowed is None:
+            return row_of(jnp.ones((1, self.num_actions), bool), 0)
+        return row_of(self.allowed, state)
 
     def best_value(self, q: Float[Array, "S A"], state: ArrayLike) -> Array:
         """max of q[state] over the allowed actions."""
-        return jnp.where(self.allowed_in(state), read(q, state), -jnp.inf).max()
+        row = zip(self._allowed_in(state), row_of(q, state), strict=True)
+        return largest([jnp.where(allowed, value, -jnp.inf) for allowed, value in row])
 
     def greedy(
         self, q: Float[Array, "S A"], state: ArrayLike, key: Array, epsilon: ArrayLike = 0.0
     ) -> Array:
         """An allowed action: any with probability epsilon, else a best one, each alike."""
         coin, choice = streams.halves(streams.as_word(key))
-        best = read(q, state) >= self.best_value(q, state) - TIE * self.r_max
-        return one_of(self.allowed_in(state) & (best | (streams.uniform(coin) < epsilon)), choice)
+        explore = streams.uniform(coin) < epsilon
+        least = self.best_value(q, state) - TIE * self.r_max
+        row = zip(self._allowed_in(state), row_of(q, state), strict=True)
+        return one_of([allowed & (explore | (value >= least)) for allowed, value in row], choice)
+
+    def any_action(self, state: ArrayLike, key: Array) -> Array:
+        """An allowed action, each alike."""
+        return one_of(self._allowed_in(state), streams.halves(streams.as_word(key))[0])
 
     def solve(
         self,
@@ -92,12 +104,6 @@ class Problem(Parameters):
             r_max=self.r_max,
             **options,
         )
-
-
-def one_of(candidates: Bool[Array, " A"], bits: Array) -> Array:
-    """The index of a uniformly drawn true entry, from 32 random bits."""
-    rank = jnp.cumsum(candidates, dtype=jnp.int32)
-    return (rank <= streams.below(bits, rank[-1]).astype(jnp.int32)).sum(dtype=jnp.int32)
 
 
 class Agent(Parameters, ABC):

@@ -6,8 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from scaljax.agents.base import Agent, Problem, StepAgent, Transition, one_of
-from scaljax.core import streams
+from scaljax.agents.base import Agent, Problem, StepAgent, Transition
 from scaljax.core.kernels import read
 from scaljax.envs.base import Environment
 from scaljax.envs.finite import FiniteMDP
@@ -26,7 +25,7 @@ class Uniform(_Fixed):
     """Plays every allowed action with equal probability."""
 
     def act(self, problem: Problem, memory: tuple[()], state: Array, key: Array) -> Array:
-        return one_of(problem.allowed_in(state), streams.halves(streams.as_word(key))[0])
+        return problem.any_action(state, key)
 
 
 @dataclass(frozen=True)

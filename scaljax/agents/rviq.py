@@ -43,7 +43,8 @@ class _RelativeQ(StepAgent):
         pair = step.state, step.action
         # Reading the count after writing it spares XLA a copy of the table at every step.
         visits = add(memory.visits, 1, *pair)
-        reference = read(memory.q, problem.start, problem.allowed_in(problem.start).argmax())
+        first = 0 if problem.allowed is None else read(problem.allowed, problem.start).argmax()
+        reference = read(memory.q, problem.start, first)
         target = step.reward + problem.best_value(memory.q, step.next_state) - reference
         before = read(visits, *pair) - 1
         new, epsilon = self._learn(problem, read(memory.q, *pair), target, before, step.t)
@@ -102,7 +103,7 @@ class RVIQUCB(_RelativeQ):
     step_size: Any = None
 
     def init(self, problem: Problem) -> QTable:
-        q = jnp.full(problem.shape, self.span, float)
+        q = jnp.full(problem.shape, jnp.asarray(self.span, float))
         return QTable(q, jnp.zeros(problem.shape, int), jnp.zeros(()))
 
     def _learn(

@@ -35,7 +35,7 @@ def _act(
     action = jnp.asarray(setup.agent.act(problem, memory, seen, streams.as_key(word)))
     if not setup.guarded:
         return action.astype(jnp.int32), course.fault
-    legal = (action >= 0) & (action < problem.num_actions) & read(problem.allowed_in(seen), action)
+    legal = problem.allows(seen, action)
     return action.astype(jnp.int32), shared.note(course.fault, Fault.ACTION, ~legal, course.t)
 
 

@@ -8,6 +8,7 @@ from jax import Array
 from scaljax.core import streams
 from scaljax.core.checks import Count
 from scaljax.envs.grid import BoxEnvironment
+from scaljax.envs.trigonometry import sin_cos
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class MountainCar(BoxEnvironment):
     ) -> tuple[tuple[Array, Array], Array]:
         (x, v), (gust, restart) = state, noise
         push = 0.001 * (jnp.float64(action) - 1)
-        v = jnp.clip(v + gust + push - 0.0025 * jnp.cos(3 * x), -0.07, 0.07)
+        v = jnp.clip(v + gust + push - 0.0025 * sin_cos(3 * x)[1], -0.07, 0.07)
         x = jnp.clip(x + v, -1.2, 0.6)
         arrived = x >= 0.5
         following = jnp.where(arrived, restart, x), jnp.where(arrived, 0.0, v)

@@ -11,6 +11,7 @@ from scaljax.core import streams
 from scaljax.core.checks import Count
 from scaljax.core.kernels import read
 from scaljax.envs.grid import BoxEnvironment
+from scaljax.envs.trigonometry import sin_cos
 
 _TURNS = np.radians([-20, -10, -5, 0, 5, 10, 20])
 _START, _ADRIFT = (3.66, -1.86, 0.0), (5.5, 0.0, 0.0)
@@ -40,7 +41,7 @@ class ShipSteering(BoxEnvironment):
     ) -> tuple[tuple[Array, ...], Array]:
         x, y, h = state
         h = h + noise + read(jnp.asarray(_TURNS), action)
-        sin, cos = jnp.sin(h), jnp.cos(h)
+        sin, cos = sin_cos(h)
         h = jnp.where(h > math.pi, h - math.tau, jnp.where(h < -math.pi, h + math.tau, h))
         x = jnp.clip(x + 0.25 * (cos - y) - 0.03125 * sin, 0, 6)
         y = jnp.clip(y + 0.25 * sin, -2, 2)
