@@ -23,6 +23,7 @@ _SELF_CONTAINED = frozenset(
     random_wrap reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum rem reshape rev
     round rsqrt scan select_n shift_left shift_right_arithmetic shift_right_logical sign sin sinh
     slice split sqrt square squeeze stack stop_gradient sub tan tanh transpose unstack while xor
+    xla_metadata_value
     """.split()  # noqa: SIM905
 )
 
@@ -55,6 +56,14 @@ def kernel_loop(
     return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
 
 
+def _access(operation: Callable[..., Array], table: Array, *arguments: Any) -> Array:
+    # From jax 0.12, XLA takes a loop apart again, at 30 times the cost, if it sees two operations
+    # on large arrays that could run in parallel. It does not look into calls for them.
+    if table.size * table.dtype.itemsize > 2**15:
+        return once(operation, table, *arguments)
+    return operation(table, *arguments)
+
+
 def _corner(table: Array, index: tuple[ArrayLike, ...]) -> list[Array]:
     # Unsigned, so that JAX adds no wrap-around for negative indices.
     padded = (*index, *[0] * (table.ndim - len(index)))
@@ -64,13 +73,14 @@ def _corner(table: Array, index: tuple[ArrayLike, ...]) -> list[Array]:
 def read(table: Array, *index: ArrayLike) -> Array:
     """`table[index]`, for scalar indices that are not negative."""
     rest = table.shape[len(index) :]
-    return lax.dynamic_slice(table, _corner(table, index), (1,) * len(index) + rest).reshape(rest)
+    sizes = (1,) * len(index) + rest
+    return _access(lax.dynamic_slice, table, _corner(table, index), sizes).reshape(rest)
 
 
 def write(table: Array, value: ArrayLike, *index: ArrayLike) -> Array:
     """`table.at[index].set(value)`, for one entry."""
     entry = jnp.asarray(value).astype(table.dtype).reshape((1,) * table.ndim)
-    return lax.dynamic_update_slice(table, entry, _corner(table, index))
+    return _access(lax.dynamic_update_slice, table, entry, _corner(table, index))
 
 
 def add(table: Array, value: ArrayLike, *index: ArrayLike) -> Array:
@@ -82,3 +92,10 @@ def padded_width(width: int) -> int:
     """The next of 4, 8, 16, 24, 32, 48, 64, 96, …: few sizes, hence few compilations."""
     power = max(4, 1 << (width - 1).bit_length())
     return power * 3 // 4 if power >= 32 and width <= power * 3 // 4 else power
+
+
+def once(function: Callable[..., Carry], *arguments: Any) -> Carry:
+    """`function(*arguments)` as a call, or on a CPU XLA repeats it for each result that needs it."""
+    if jax.default_backend() != "cpu":
+        return function(*arguments)
+    return set_xla_metadata(jax.jit(lambda: function(*arguments))(), inlineable="false")

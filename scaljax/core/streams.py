@@ -13,6 +13,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from scaljax.core.kernels import once
+
 STREAM_VERSION = 1
 """Raised whenever a change alters the trajectory that a seed gives, or a checkpoint's layout."""
 
@@ -54,7 +56,8 @@ def draw(stream: ArrayLike, counter: ArrayLike) -> Array:
 
 def draws(stream: ArrayLike, shape: tuple[int, ...], start: ArrayLike = 0) -> Array:
     """Consecutive words of a stream, from the `start`-th on."""
-    return draw(stream, start + jnp.arange(math.prod(shape))).reshape(shape)
+    # Fused into whatever uses them, the hashes would no longer be vectorised.
+    return once(lambda: draw(stream, start + jnp.arange(math.prod(shape)))).reshape(shape)
 
 
 def as_key(word: Array) -> Array:

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from scaljax.agents.base import Problem
 from scaljax.core import streams
-from scaljax.core.kernels import read
+from scaljax.core.kernels import once, read
 from scaljax.core.streams import Use
 from scaljax.engine.setup import Setup
 
@@ -125,7 +125,7 @@ def move(
     if setup.sampler is not None:
         following, reward, slot = setup.sampler.sample(pair, noise)
         return Move(following, following, reward, slot, fault)
-    following, paid = firm(setup.env.step(env, action.astype(jnp.int32), noise))
+    following, paid = once(lambda: firm(setup.env.step(env, action.astype(jnp.int32), noise)))
     reward = paid.astype(float)
     if setup.guarded:
         fault = _inspect(setup, following, fault, t + i)

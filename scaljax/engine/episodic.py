@@ -240,7 +240,7 @@ def _count(setup: Setup, tally: Tally, pair: Array, move: shared.Move, live: Any
     slot, successors, full = move.slot, tally.successors, tally.full
     if successors is not None:
         slots = successors.size // setup.problem.num_pairs
-        row, mark = lax.dynamic_slice_in_dim(successors, pair * slots, slots), move.observation + 1
+        row, mark = read(successors.reshape(-1, slots), pair), move.observation + 1
         # Slots fill from the left and one is always spare, so a step never lacks a place.
         found = jnp.where(
             (row == mark) | (row == 0), jnp.arange(slots, dtype=jnp.uint32), slots - 1

@@ -22,7 +22,7 @@ ROUNDS = 256
 
 _CPU_OPTIONS: dict[str, Any] = {
     # Seeds already occupy every core; XLA's own splitting of small kernels only adds waiting.
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,tree_reduction_rewriter",
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,tree_reduction_rewriter,small-while-loop-hoisting",
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_cpu_prefer_vector_width": 512,
 }
