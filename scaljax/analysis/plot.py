@@ -192,7 +192,7 @@ def _draw(
             if edges is not None:
                 panel.fill_between(x, *edges, color=style["color"], alpha=0.2, linewidth=0)
         for name, axis in (("x", panel.xaxis), ("y", panel.yaxis)):
-            if name in scales and (name == "y" or numeric) and axis.get_data_interval().max() > 0:
+            if name in scales and (name == "y" or numeric) and max(axis.get_data_interval()) > 0:
                 getattr(panel, f"set_{name}scale")("log", nonpositive="mask")
             else:
                 axis.set_major_formatter(panels.short_numbers())

@@ -51,7 +51,7 @@ def kernel_loop(
     """
     loop = jax.jit(lambda start: lax.while_loop(cond, body, start))
     result = loop(carry)
-    if not _self_contained(jax.make_jaxpr(loop)(carry).jaxpr):
+    if jax.default_backend() != "cpu" or not _self_contained(jax.make_jaxpr(loop)(carry).jaxpr):
         return result
     return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
 
@@ -95,7 +95,7 @@ def padded_width(width: int) -> int:
 
 
 def once(function: Callable[..., Carry], *arguments: Any) -> Carry:
-    """`function(*arguments)` as a call, or on a CPU XLA repeats it for each result that needs it."""
+    """`function(*arguments)` as a call. XLA would otherwise repeat it in each of its users."""
     if jax.default_backend() != "cpu":
         return function(*arguments)
     return set_xla_metadata(jax.jit(lambda: function(*arguments))(), inlineable="false")

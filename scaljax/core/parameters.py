@@ -25,7 +25,7 @@ class Parameters:
         jax.tree_util.register_pytree_node(cls, _flatten, cls._unflatten)
 
     def __post_init__(self) -> None:
-        hints = _hints(type(self))
+        hints = _hints(self.__class__)  # type: ignore[arg-type]
         for name, value in self.settings().items():
             value = checked(f"{type(self).__name__}: {name}", value, hints.get(name, Any))
             object.__setattr__(self, name, value)
@@ -60,7 +60,7 @@ def _init_fields(cls: Any) -> list[dataclasses.Field[Any]]:
 
 @cache
 def _hints(cls: type) -> dict[str, Any]:
-    hints = {}
+    hints: dict[str, Any] = {}
     for field in _init_fields(cls) if dataclasses.is_dataclass(cls) else ():
         holder = type("Holder", (), {"__annotations__": {field.name: field.type}})
         scope = getattr(sys.modules.get(cls.__module__), "__dict__", {})

@@ -205,12 +205,12 @@ def play(
         pair = walk.pair
         move = shared.move(setup, walk.env, pair, pair % actions, noise, i, walk.fault, course.t)
         tally = _count(setup, walk.tally, pair, move, live)
-        after = _Walk(
-            i + 1, choose(move.observation, i + 1), move.env, None, pair, move.reward, move.fault
-        )  # type: ignore[arg-type]
-        if masked:
-            before = walk._replace(tally=None)  # type: ignore[arg-type]
-            after = jax.tree.map(lambda new, old: jnp.where(live, new, old), after, before)
+        following = choose(move.observation, i + 1)
+        after = _Walk(i + 1, following, move.env, walk.tally, pair, move.reward, move.fault)
+        if masked:  # `_count` has masked the tally entry by entry.
+            after = jax.tree.map(
+                lambda new, old: new if new is old else jnp.where(live, new, old), after, walk
+            )
         return after._replace(tally=tally)
 
     first = choose(shared.observe(setup, course.env), jnp.uint32(0))

@@ -9,11 +9,12 @@ from scaljax.core import memory
 from scaljax.core.kernels import padded_width
 from scaljax.engine.rounds import ROUNDS
 from scaljax.engine.tuning import Tuning
+from scaljax.envs.alias import slots_for
 from scaljax.envs.base import Environment
 from scaljax.envs.finite import FiniteMDP
 
 _TASK_BYTES = 64 * 10**6  # The checkpoints that one task on a CPU may gather.
-_MAX_SLOTS = 2**30  # Slots are addressed with 32 bits, at four words each.
+_MAX_SLOTS = 2**30  # Slots are addressed with 32 bits.
 
 
 class Footprint(NamedTuple):
@@ -30,7 +31,9 @@ class Footprint(NamedTuple):
         """Estimate without building the environment's tables."""
         problem, finite = Problem.of(env), isinstance(env, FiniteMDP)
         pairs = problem.num_pairs
-        slots = padded_width(min(env.branching + 1 if finite else 2 * tuning.slots, env.num_states))
+        slots = padded_width(min(2 * tuning.slots, env.num_states))
+        if finite:
+            slots = slots_for(env.branching + 1, env.num_states)
         if pairs * slots > _MAX_SLOTS:
             raise ValueError(
                 f"{pairs:,} pairs with {slots:,} successors each would need at least "

@@ -29,7 +29,7 @@ def check_declarations(env: Environment) -> None:
     mask, shape = env.allowed_actions(), (env.num_states, env.num_actions)
     if mask is not None and (np.shape(mask) != shape or not np.any(mask, axis=1).all()):
         raise ValueError(
-            f"{name}.allowed_actions must give a mask of shape {shape} with an action in every state"
+            f"{name}.allowed_actions must give a mask of shape {shape}, true somewhere in each row"
         )
 
 
@@ -119,7 +119,7 @@ def _arrays(source: str, tree: Any) -> Any:
 
 
 def _same_form(source: str, what: str, before: Any, after: Any) -> None:
-    if jax.tree.structure(before) != jax.tree.structure(after):
+    if jax.tree.structure(before) != jax.tree.structure(after):  # type: ignore[operator]
         raise ValueError(
             f"{source} changes the structure of the {what} from {jax.tree.structure(before)} "
             f"to {jax.tree.structure(after)}"

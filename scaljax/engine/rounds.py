@@ -21,9 +21,17 @@ ROUNDS = 256
 """The most rounds in a call, and the number of recording times that it is told of."""
 
 _CPU_OPTIONS: dict[str, Any] = {
-    # Seeds already occupy every core; XLA's own splitting of small kernels only adds waiting.
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,tree_reduction_rewriter,small-while-loop-hoisting",
-    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_disable_hlo_passes": ",".join(
+        [
+            # Seeds already occupy every core, so splitting small kernels only adds waiting.
+            "cpu-parallel-task-assigner",
+            # It would write out the products in a backup before adding them up.
+            "tree_reduction_rewriter",
+            # `kernel_loop` picks the loops to fuse. Outer ones would lose their vector code.
+            "small-while-loop-hoisting",
+        ]
+    ),
+    "xla_cpu_experimental_ynn_fusion_type": "",  # That library has threads of its own.
     "xla_cpu_prefer_vector_width": 512,
 }
 

@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Int
 
 from scaljax.core import streams
+from scaljax.core.kernels import kernel_loop
 
 DAMPING = 0.9
 MAX_SWEEPS = 100_000
@@ -89,7 +90,9 @@ def value_iteration(
     first = _Sweep(
         zeros if values is None else values, jnp.zeros_like(rewards), zeros, jnp.int32(0)
     )
-    v, following, residual, count = lax.while_loop(unfinished, improve, first)
+    # In a small MDP a sweep's arithmetic costs less than launching its operations one by one.
+    loop = kernel_loop if rewards.size <= 128 else lax.while_loop
+    v, following, residual, count = loop(unfinished, improve, first)
 
     greedy_lots, low_lots = _lots(key, rewards.shape)
     q = rewards + following

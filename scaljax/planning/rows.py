@@ -11,7 +11,8 @@ from jaxtyping import Float, Int, Shaped
 class Rows(NamedTuple):
     """K slots for each pair. A slot of weight 0 is unused, and its successor means nothing."""
 
-    successors: Int[Array, "S A K"]
+    successors: Int[Array, "*pairs K"]
+    """[S, A, K], or just [K] where all pairs have the same."""
     weights: Shaped[Array, "S A K"]
 
     def at_successors(self, values: Shaped[Array, " S"]) -> Shaped[Array, "S A K"]:

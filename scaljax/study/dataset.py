@@ -58,9 +58,9 @@ def _facts(design: Design) -> _Values:
     """The optimum and the reward map, over the dimensions that change the environment."""
     positions = [range(len(axis) if axis.on_env else 1) for axis in design.axes]
     rows = []
-    for label, *place in product(design.envs, *positions):
+    for label, place in product(design.envs, product(*positions)):
         try:
-            env = design.environment(label, tuple(place))
+            env = design.environment(label, place)
         except ValueError:  # A cell that skip_invalid let pass.
             rows.append([np.nan] * 4)
             continue

@@ -49,7 +49,7 @@ def furthest(parts: Sequence[Part], request: Request) -> list[Part]:
         usable = ~(np.isnan(recorded) & (request.all_times <= sound[:, None])).any(1)
         if request.wants_finals:
             usable &= runs.t <= request.horizon
-        for row in np.flatnonzero(usable):
+        for row in np.flatnonzero(usable).tolist():
             seed, t = int(runs.seeds[row]), min(int(runs.t[row]), request.horizon)
             if seed in reach and t > reach[seed]:
                 reach[seed], source[seed] = t, (number, row)

@@ -157,7 +157,12 @@ def _read_runs(path: Path, skip: str | None) -> Runs:
         return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
 
     return Runs(
-        *(arrays[name] for name in ("seed", "steps", "faults", "time", "records", "episodes")),
+        seeds=arrays["seed"],
+        t=arrays["steps"],
+        faults=arrays["faults"],
+        times=arrays["time"],
+        records=arrays["records"],
+        episodes=arrays["episodes"],
         finals=under("final."),
         state=under("state."),
         provenance={name: dataset.attrs[name] for name in PROVENANCE},

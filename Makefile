@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+READY = $(VENV)/.ready
+
+.PHONY: setup demo test lint notebooks wheel-check bench gpu-check
+
+setup: $(READY)
+
+# JAX pins a version or picks a build, such as JAX='jax==0.10.*' or JAX='jax[cuda13]'.
+$(READY): pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]' $(if $(JAX),'$(JAX)')
+	touch $@
+
+demo: $(READY)
+	$(BIN)/scaljax run garnet --horizon 1e6 --out runs/demo --progress
+
+test: $(READY)
+	$(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Runs the notebooks at full size and saves their outputs.
+notebooks: $(READY)
+	$(BIN)/jupyter-execute --inplace notebooks/*.ipynb
+
+wheel-check: $(READY)
+	.ci/wheel-check $(abspath $(BIN))
+
+bench: $(READY)
+	$(BIN)/python experiments/speed
+
+gpu-check: $(READY)
+	$(BIN)/python -c 'import jax; print(jax.devices("gpu"))'
+	$(BIN)/pytest -m gpu
+	$(BIN)/python experiments/speed gpu
