@@ -1,6 +1,7 @@
 """Loops that XLA compiles into one CPU kernel, and table access that stays in place in them."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -49,11 +50,18 @@ def kernel_loop(
     It fuses loops by itself only below a size that a process-wide flag sets, so this puts on
     the loop the mark that XLA's own pass would.
     """
-    loop = jax.jit(lambda start: lax.while_loop(cond, body, start))
-    result = loop(carry)
-    if jax.default_backend() != "cpu" or not _self_contained(jax.make_jaxpr(loop)(carry).jaxpr):
-        return result
-    return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
+    if jax.default_backend() != "cpu":
+        return lax.while_loop(cond, body, carry)
+    loop, form = jax.make_jaxpr(partial(lax.while_loop, cond, body), return_shape=True)(carry)
+
+    def call(read_only: list[Array], start: list[Array]) -> tuple[list[Array], list[Array]]:
+        # Handed back, since jax 0.10 aborts on an argument that XLA has optimised out of use.
+        return jax.core.eval_jaxpr(loop.jaxpr, read_only, *start), read_only
+
+    result = jax.jit(call)(loop.consts, jax.tree.leaves(carry))[0]
+    if _self_contained(loop.jaxpr):
+        result = set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
+    return jax.tree.unflatten(jax.tree.structure(form), result)
 
 
 def _access(operation: Callable[..., Array], table: Array, *arguments: Any) -> Array:

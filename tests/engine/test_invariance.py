@@ -1,0 +1,131 @@
+"""A seed's run depends on the learner, the environment and its number, and on nothing else."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+from helpers import assert_same_run, compilations, random_mdp, small_garnet
+
+import scaljax as sj
+from scaljax.agents import RVIQ, SCAL, UCRL2, SCALPlus, SCCALPlus
+from scaljax.engine.host import Task, work
+from scaljax.engine.runs import Runs
+from scaljax.engine.setup import Setup
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*true bias span")
+EVERYTHING = {"keep": ["counts", "policy", "values", "episodes"], "window": (1500, 1540)}
+CASES = {
+    "mixed policy": (SCALPlus(0.2, constants="experiment"), small_garnet()),
+    "continuous": (SCCALPlus(1.5, 5.0, constants="experiment"), sj.envs.MountainCar(6)),
+    "stepwise": (RVIQ(), sj.envs.MountainCar(6)),
+}
+
+
+def run(case, seeds=5, **tuning):
+    return sj.run(*CASES[case], horizon=5000, seeds=seeds, tuning=sj.Tuning(**tuning), **EVERYTHING)
+
+
+@pytest.mark.parametrize("block", [1, 7, 1024])
+@pytest.mark.parametrize("case", CASES)
+def test_block_size(case, block):
+    assert_same_run(run(case, block=block), run(case))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_seed_alone_or_among_fifty(case):
+    alone, among = run(case, seeds=[31], workers=1), run(case, seeds=50, group=3).sel(seed=[31])
+    assert_same_run(alone, among.isel(episode=slice(alone.sizes["episode"])))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_batched_path_of_an_accelerator(case):
+    assert_same_run(run(case, batched=True, plan_batch=2, block=64, workers=1), run(case))
+
+
+def test_the_batched_path_with_confidence_sets_and_noisy_rewards():
+    agents = [SCAL(0.3, sets="bernstein"), sj.agents.PSRL()]
+    env = random_mdp(reward_noise="bernoulli")
+    batched = sj.Tuning(batched=True, workers=1)
+    assert_same_run(
+        *(sj.run(agents, env, horizon=3000, seeds=3, tuning=t) for t in (batched, None))
+    )
+
+
+def test_recording_times_and_horizon():
+    short = sj.run(*CASES["mixed policy"], horizon=1000, seeds=3, record=[10, 999])
+    long = sj.run(*CASES["mixed policy"], horizon=3000, seeds=3, record=3000)
+    assert_same_run(short, long.sel(time=short.time))
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_outgrowing_the_successor_slots(batched):
+    agent, env = SCCALPlus(1.0, 1.0, constants="experiment"), sj.envs.SmoothDrift(cells=12)
+    cramped, roomy = (
+        sj.run(agent, env, horizon=4000, seeds=2, tuning=tuning, **EVERYTHING)
+        for tuning in (sj.Tuning(slots=1, batched=batched), sj.Tuning(slots=12))
+    )
+    assert_same_run(cramped, roomy)
+
+
+def test_no_successor_is_dropped():
+    setup = Setup.of(SCCALPlus(1.0, 1.0, constants="experiment"), sj.envs.SmoothDrift(cells=12))
+    task = Task(setup, Runs.unstarted(np.array([0])), np.array([4000]), sj.Tuning(slots=1))
+    (runs,) = work(task)
+    counts = runs.state["tally.counts"][0]
+    assert (counts > 0).sum(1).max() == 12
+    np.testing.assert_array_equal(counts.sum(1), runs.finals["counts"].ravel())
+
+
+@pytest.mark.parametrize("power", [24, 31, 32])
+def test_counts_stay_exact_across_a_power_of_two(power):
+    setup = Setup.of(SCALPlus(0.0), sj.TabularMDP([[[1.0]]], [[1.0]]))
+    (runs,) = work(Task(setup, Runs.unstarted(np.array([0])), np.array([3]), sj.Tuning()))
+    # The state that 2^power − 5 steps would have left.
+    t = 2**power - 5
+    late = {"course.t": t, "tally.counts": t, "tally.left": 5, "episode.limit": 2**power}
+    state = runs.state | {k: np.full_like(runs.state[k], v) for k, v in late.items()}
+    start = replace(runs, t=np.array([t]), state=state)
+    (runs,) = work(Task(setup, start, np.array([t + 16]), sj.Tuning()))
+    assert runs.finals["counts"].item() == runs.state["tally.counts"].item() == t + 16
+    assert runs.records[0, -1, 0] == t + 16
+    assert runs.episodes[0, -1, 0] == 2**power
+
+
+def test_new_numbers_cost_no_compilation():
+    def study(span, delta, seed, branching, horizon, seeds):
+        agents = [SCALPlus(span, delta=delta), UCRL2(support=branching), RVIQ(span)]
+        env = small_garnet(seed=seed, branching=branching, states=13)
+        sj.run(agents, env, horizon=horizon, seeds=seeds, record=seeds)
+
+    with compilations() as first:
+        study(2.0, 0.1, 0, 3, 500, 2)
+    with compilations() as second:
+        study(5.0, 0.3, 1, 2, 900, 7)
+    assert first
+    assert not second
+
+
+def test_no_global_setting_changes():
+    run("mixed policy")
+    assert not jax.config.jax_enable_x64
+
+
+def test_groups_spread_over_several_devices():
+    script = """
+import jax, xarray as xr, scaljax as sj
+from scaljax.study import workers
+used, work = set(), workers.work
+workers.work = lambda task, device, *rest: used.add(device) or work(task, device, *rest)
+def run(**tuning):
+    return sj.run(sj.agents.RVIQ(), sj.envs.RiverSwim(), horizon=2000, seeds=6,
+                  tuning=sj.Tuning(**tuning))
+spread = run(batched=True)
+assert len(used) == 3, used
+xr.testing.assert_allclose(spread, run(workers=1), rtol=1e-12)
+"""
+    env = os.environ | {"JAX_NUM_CPU_DEVICES": "3", "JAX_PLATFORMS": "cpu"}
+    subprocess.run([sys.executable, "-c", script], env=env, check=True)

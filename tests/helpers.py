@@ -1,0 +1,65 @@
+"""Small things that several test modules need."""
+
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import jax
+import numpy as np
+import xarray as xr
+
+import scaljax as sj
+
+ROOT = Path(__file__).parents[1]
+REFERENCE = ROOT / "tests" / "reference"
+SCALJAX = [sys.executable, "-m", "scaljax"]
+ROUNDED = ["reward", "regret", "gap_regret", "planned_gain", "planned_span", "episode_gain"]
+ROUNDED += ["values", "policy", "step_position"]
+
+
+def small_garnet(**changes):
+    """One shape for many tests, so that they share compilations."""
+    return sj.envs.Garnet(**{"states": 12, "actions": 2, "branching": 3, **changes})
+
+
+def random_mdp(seed=0, states=5, actions=3, **options):
+    rng = np.random.default_rng(seed)
+    p = rng.dirichlet(np.full(states, 0.5), (states, actions))
+    return sj.TabularMDP(p, rng.random((states, actions)), **options)
+
+
+def assert_same_run(first, second):
+    """Counts and steps are equal, and sums of floats are equal up to rounding."""
+    xr.testing.assert_equal(*(r.drop_vars(ROUNDED, errors="ignore") for r in (first, second)))
+    xr.testing.assert_allclose(first, second, rtol=1e-9, atol=1e-9)
+
+
+def command(*arguments, **options):
+    return subprocess.run(
+        [*SCALJAX, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options
+    )
+
+
+def wait_until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+
+
+@contextmanager
+def compilations():
+    """A list that gains an entry for each program that JAX lowers."""
+    seen = []
+
+    def listen(event, duration, **details):
+        if event.endswith("jaxpr_to_mlir_module_duration"):
+            seen.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield seen
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
