@@ -1,7 +1,6 @@
 """Loops that XLA compiles into one CPU kernel, and table access that stays in place in them."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -12,6 +11,9 @@ from jax.extend.core import jaxprs_in_params
 from jax.typing import ArrayLike
 
 Carry = TypeVar("Carry")
+
+fusing = jax.make_user_context(False)
+"""On while a program for one seed on a CPU is traced. The marks below need its compiler options."""
 
 # What XLA can emit inside a single kernel. Sorts, products of matrices, callbacks and scatters
 # of several entries need its runtime.
@@ -50,18 +52,14 @@ def kernel_loop(
     It fuses loops by itself only below a size that a process-wide flag sets, so this puts on
     the loop the mark that XLA's own pass would.
     """
-    if jax.default_backend() != "cpu":
+    if not fusing.value:
         return lax.while_loop(cond, body, carry)
-    loop, form = jax.make_jaxpr(partial(lax.while_loop, cond, body), return_shape=True)(carry)
-
-    def call(read_only: list[Array], start: list[Array]) -> tuple[list[Array], list[Array]]:
-        # Handed back, since jax 0.10 aborts on an argument that XLA has optimised out of use.
-        return jax.core.eval_jaxpr(loop.jaxpr, read_only, *start), read_only
-
-    result = jax.jit(call)(loop.consts, jax.tree.leaves(carry))[0]
-    if _self_contained(loop.jaxpr):
-        result = set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
-    return jax.tree.unflatten(jax.tree.structure(form), result)
+    # A call within the call, since jax 0.10 aborts if an argument of the outer one goes unused.
+    loop = jax.jit(lambda start: once(lax.while_loop, cond, body, start))
+    result = loop(carry)
+    if not _self_contained(jax.make_jaxpr(loop)(carry).jaxpr):
+        return result
+    return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
 
 
 def _access(operation: Callable[..., Array], table: Array, *arguments: Any) -> Array:
@@ -104,6 +102,6 @@ def padded_width(width: int) -> int:
 
 def once(function: Callable[..., Carry], *arguments: Any) -> Carry:
     """`function(*arguments)` as a call. XLA would otherwise repeat it in each of its users."""
-    if jax.default_backend() != "cpu":
+    if not fusing.value:
         return function(*arguments)
     return set_xla_metadata(jax.jit(lambda: function(*arguments))(), inlineable="false")

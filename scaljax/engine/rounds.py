@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from scaljax.core import kernels
 from scaljax.engine import episodic, reports, stepwise
 from scaljax.engine.reports import State
 from scaljax.engine.setup import Setup
@@ -58,9 +59,16 @@ class Programs(NamedTuple):
 def programs(platform: str) -> Programs:
     """Shared by every run, so that equal shapes compile once."""
     jit = partial(jax.jit, compiler_options=_CPU_OPTIONS if platform == "cpu" else None)
+
+    def marked(
+        setup: Setup, state: State, times: Array, budget: Array, block: int, plan_batch: int | None
+    ) -> Advanced:
+        with kernels.fusing(platform == "cpu" and plan_batch is None):
+            return advance(setup, state, times, budget, block, plan_batch)
+
     return Programs(
         jit(begin, static_argnames="slots"),
-        jit(advance, static_argnames=("block", "plan_batch"), donate_argnames="state"),
+        jit(marked, static_argnames=("block", "plan_batch"), donate_argnames="state"),
         jit(jax.vmap(reports.finals, (None, 0))),
     )
 
@@ -118,7 +126,7 @@ def _round_alone(setup: Setup, state: Any, until: Array, block: int) -> tuple[St
         since = state.course.t
         state = lax.while_loop(
             lambda s: steps(s) > 0,
-            lambda s: stepwise.play(setup, s, steps(s), block, batched=False),
+            lambda s: stepwise.play(setup, s, steps(s), block),
             state,
         )
         return stepwise.inspect(state, since), 0
@@ -149,7 +157,7 @@ def _round_batched(
     steps = jnp.clip(until - since, 0, block)
     if not setup.episodic:
         # These seeds share one clock, so the loop's length is not batched and nothing is masked.
-        play = jax.vmap(lambda s: stepwise.play(setup, s, steps[0], block, batched=True))
+        play = jax.vmap(lambda s: stepwise.play(setup, s, steps[0], block))
         return jax.vmap(stepwise.inspect)(play(state), since), 0
 
     def plan_some(carry: tuple[Any, Array]) -> tuple[Any, Array]:

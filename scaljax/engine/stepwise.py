@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from scaljax.agents.base import Transition
 from scaljax.core import streams
@@ -55,7 +55,7 @@ def visits(setup: Setup, state: State) -> Array:
     return state.visits.reshape(setup.problem.shape)
 
 
-def play(setup: Setup, state: State, steps: Array, block: int, *, batched: bool) -> State:
+def play(setup: Setup, state: State, steps: Array, block: int) -> State:
     """Play `steps` ≤ `block` steps."""
     origin, problem = state.course, shared.problem_of(setup, state.course)
     noise = shared.block_noise(setup, origin, block)
@@ -74,9 +74,8 @@ def play(setup: Setup, state: State, steps: Array, block: int, *, batched: bool)
         course = course._replace(fault=fault)
         return i + 1, State(course, memory, move.observation, action, add(visits, 1, pair), sums)
 
-    loop = lax.while_loop if batched else kernel_loop
     steps = steps.astype(jnp.uint32)
-    return loop(lambda carry: carry[0] < steps, step, (jnp.uint32(0), state))[1]
+    return kernel_loop(lambda carry: carry[0] < steps, step, (jnp.uint32(0), state))[1]
 
 
 def inspect(state: State, since: Array) -> State:

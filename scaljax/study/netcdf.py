@@ -22,18 +22,20 @@ def encode(dataset: xr.Dataset) -> bytes:
         for name, variable in dataset.data_vars.items()
         if variable.ndim and variable.size
     }
-    stamped = dataset.assign_attrs(format_version=FORMAT_VERSION)
-    return bytes(stamped.to_netcdf(engine="h5netcdf", encoding=encoding))
+    buffer = io.BytesIO()
+    # Not `to_netcdf`, which takes a lock on the cluster whenever a Dask client is open.
+    with xr.backends.H5NetCDFStore.open(buffer, mode="w", lock=False) as store:
+        dataset.assign_attrs(format_version=FORMAT_VERSION).dump_to_store(store, encoding=encoding)
+    return buffer.getvalue()
 
 
 def decode(data: bytes, path: Path, skip: str | None = None) -> xr.Dataset:
-    """The Dataset in the bytes of `path`, less the variables whose names begin with `skip`."""
+    """The Dataset in the bytes of `path`, less the variable named `skip`."""
     try:
-        with xr.open_dataset(io.BytesIO(data), engine="h5netcdf") as dataset:
+        with xr.open_dataset(io.BytesIO(data), engine="h5netcdf", drop_variables=skip) as dataset:
             version = int(dataset.attrs["format_version"])
             if version <= FORMAT_VERSION:
-                unwanted = [name for name in dataset if skip and str(name).startswith(skip)]
-                return _plain(dataset.drop_vars(unwanted).load())
+                return _plain(dataset.load())
     except Exception as error:  # HDF5 and its wrappers report damage with many kinds of error.
         raise Damaged(f"{path} is damaged, or is not from scaljax") from error
     raise ValueError(

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import filelock
+import numpy as np
 import xarray as xr
 
 from scaljax.core.checks import warn
@@ -18,6 +20,7 @@ from scaljax.study.design import Job
 from scaljax.study.identity import describe
 from scaljax.study.netcdf import Damaged
 from scaljax.study.parts import Part
+from scaljax.study.request import FINALS
 
 OUTLINE, RESULTS = "study.nc", "results.nc"
 FIGURES = ("regret", "reward", "planner", "final", "heatmap")
@@ -92,7 +95,7 @@ class Store:
         """A job's stored histories, without their checkpoints. Damaged files are named."""
         for path in sorted((self.folder / "work" / job).glob("*.nc")):
             try:
-                yield Part(_read_runs(path, skip="state."), path)
+                yield Part(_read_runs(path, skip="checkpoint"), path)
             except FileNotFoundError:  # A writer has just superseded it.
                 continue
             except Damaged as error:
@@ -127,23 +130,27 @@ def _digest(data: bytes) -> str:
 
 def _as_dataset(runs: Runs) -> xr.Dataset:
     positions = [f"position_{i}" for i in range(runs.records.shape[2] - len(RECORDS))]
-    variables = {
+    variables: dict[str, Any] = {
         "steps": (("seed",), runs.t),
         "faults": (("seed", "kind_and_step"), runs.faults),
         "records": (("seed", "time", "field"), runs.records),
         "episodes": (("seed", "episode", "episode_field"), runs.episodes),
     }
-    for prefix, arrays in (("final.", runs.finals), ("state.", runs.state)):
-        for name, array in arrays.items():
-            dims = ("seed", *(f"axis{i}_{size}" for i, size in enumerate(array.shape[1:])))
-            variables[prefix + name] = (dims, array)
+    for name, array in runs.finals.items():
+        variables[name] = (("seed", "state", "action")[: array.ndim], array)
+    # One record of bytes for each seed, since every netCDF variable costs milliseconds.
+    layout = [(name, array.dtype.str, array.shape[1:]) for name, array in runs.state.items()]
+    packed = np.empty(len(runs.seeds), layout)
+    for name, array in runs.state.items():
+        packed[name] = array
+    variables["checkpoint"] = (("seed", "byte"), packed[:, None].view(np.uint8))
     coords = {
         "seed": runs.seeds,
         "time": runs.times,
         "field": [*RECORDS, *positions],
         "episode_field": list(EPISODES),
     }
-    return xr.Dataset(variables, coords, attrs=runs.provenance)
+    return xr.Dataset(variables, coords, attrs={**runs.provenance, "layout": json.dumps(layout)})
 
 
 def _read_runs(path: Path, skip: str | None) -> Runs:
@@ -152,10 +159,11 @@ def _read_runs(path: Path, skip: str | None) -> Runs:
     if _digest(data) != path.stem:
         raise Damaged(f"{path} is damaged: its content does not match its name")
     arrays = {str(name): variable.to_numpy() for name, variable in dataset.variables.items()}
-
-    def under(prefix: str) -> Arrays:
-        return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
-
+    state: Arrays = {}
+    if "checkpoint" in arrays:
+        layout = [(name, kind, tuple(shape)) for name, kind, shape in json.loads(dataset.layout)]
+        packed = arrays["checkpoint"].view(layout)[:, 0]
+        state = {name: packed[name] for name, _, _ in layout}
     return Runs(
         seeds=arrays["seed"],
         t=arrays["steps"],
@@ -163,7 +171,7 @@ def _read_runs(path: Path, skip: str | None) -> Runs:
         times=arrays["time"],
         records=arrays["records"],
         episodes=arrays["episodes"],
-        finals=under("final."),
-        state=under("state."),
+        finals={name: arrays[name] for name in FINALS if name in arrays},
+        state=state,
         provenance={name: dataset.attrs[name] for name in PROVENANCE},
     )

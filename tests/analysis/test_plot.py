@@ -1,0 +1,74 @@
+import io
+
+import numpy as np
+import pytest
+from helpers import small_garnet
+from matplotlib import pyplot, rcParams
+
+import scaljax as sj
+
+LABELS = ["$x_1", "_a/b $\\oops$", "SCAL⁺"]
+
+
+@pytest.fixture(scope="module")
+def results():
+    agents = {label: sj.agents.SCALPlus(9.0 + i) for i, label in enumerate(LABELS)}
+    grid = {"branching": [2, 3], "delta": [0.01, 0.1, 0.5]}
+    return sj.sweep(agents, small_garnet(), grid, horizon=2000, seeds=6, record=10)
+
+
+@pytest.mark.parametrize("band", ["minmax", "quantile", "confidence"])
+def test_the_mean_and_its_band(results, band):
+    _, ax = pyplot.subplots()
+    cell = results.sel(branching=2, delta=0.1)
+    sj.plot.regret(cell, ax=ax, band=band)
+    values = cell.regret[0].to_numpy()
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), values.mean(0))
+    last = values[:, -1]
+    expected = {
+        "minmax": [last.min(), last.max()],
+        "quantile": np.quantile(last, [0.1, 0.9]),
+        "confidence": last.mean() + np.array([-1, 1]) * 2.570582 * last.std(ddof=1) / 6**0.5,
+    }
+    x, y = ax.collections[0].get_paths()[0].vertices.T
+    assert [y[x == 2000].min(), y[x == 2000].max()] == pytest.approx(expected[band])
+
+
+def test_a_panel_for_each_cell_and_a_colour_for_each_learner(results):
+    figure = sj.plot.reward(results, log=True)
+    assert [ax.get_title() for ax in figure.axes][:2] == ["Γ = 2, δ = 0.01", "Γ = 2, δ = 0.1"]
+    assert {(ax.get_xscale(), ax.get_yscale()) for ax in figure.axes} == {("log", "log")}
+    subset = sj.plot.reward(results.sel(agent=LABELS[2]))
+    lines = [line for ax in figure.axes + subset.axes for line in ax.lines]
+    assert len({(line.get_label(), line.get_color()) for line in lines}) == 3
+    assert len({line.get_color() for line in lines}) == 3
+
+
+def test_final_and_heatmap_show_the_final_means(results):
+    means = results.regret.isel(agent=0, time=-1).mean("seed")
+    line = sj.plot.final(results, "delta").axes[0].lines[0]
+    np.testing.assert_allclose(line.get_xydata(), np.c_[means.delta, means[0]])
+    image = sj.plot.heatmap(results, "delta", "branching").axes[0].images[0]
+    np.testing.assert_allclose(image.get_array(), means)
+
+
+def test_the_planner_is_shown_beside_the_truth(results):
+    cell = results.sel(branching=2, delta=0.1)
+    gain, span = sj.plot.planner(cell).axes
+    np.testing.assert_allclose(span.lines[0].get_ydata(), cell.planned_span[0].mean("seed"))
+    assert gain.lines[-1].get_ydata()[0] == pytest.approx(cell.true_gain.item())
+
+
+@pytest.mark.parametrize("format", ["png", "pdf"])
+def test_labels_stay_text_and_settings_stay_put(results, format):
+    before, cell = dict(rcParams), results.sel(delta=0.1)
+    figure = sj.plot.regret(cell)
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == LABELS
+    for drawn in (figure, sj.plot.heatmap(results, "delta", "branching")):
+        drawn.savefig(io.BytesIO(), format=format)
+    assert dict(rcParams) == before
+
+
+def test_too_few_axes(results):
+    with pytest.raises(ValueError, match="need 6 panels, not 1"):
+        sj.plot.regret(results, ax=pyplot.subplots()[1])

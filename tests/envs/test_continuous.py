@@ -1,0 +1,137 @@
+import math
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import scaljax as sj
+from scaljax.envs import ContinuousRiverSwim, Grid, MountainCar, ShipSteering, SmoothDrift
+from scaljax.envs.trigonometry import sin_cos
+
+
+def step(env, state, action, noise):
+    state, reward = env.step(state, jnp.int32(action), noise)
+    return [*np.ravel(state), float(reward)]
+
+
+def test_a_boundary_belongs_to_the_lower_cell(x64):
+    grid = Grid((0.0,), (6.0,), 50)
+    edges = np.round(0.12 * np.arange(51), 2)
+    assert [grid.index(x) for x in edges] == [0, *range(50)]
+    assert [grid.index(x + 1e-8) for x in edges] == [*range(50), 49]
+    assert Grid((0, -2, 0), (6, 2, 1), 4).index((3.0, 0.1, 1.0)) == 1 * 16 + 2 * 4 + 3
+
+
+def test_sines_and_cosines():
+    angles = np.linspace(-3.6, 3.6, 10_001)
+    np.testing.assert_allclose(sin_cos(angles), [np.sin(angles), np.cos(angles)], 0, 3e-15)
+
+
+@pytest.mark.parametrize(
+    ("x", "action", "stroke", "u", "expected"),
+    [
+        (0.0, 0, 0.1, 0.5, [0, 0.01]),
+        (0.0, 0, -0.02, 0.5, [0.02, 0.01]),
+        (0.0, 1, 0.1, 0.39, [0, 0]),
+        (0.0, 1, 0.1, 0.41, [0.1, 0]),
+        (3.0, 0, 0.1, 0.9, [2.9, 0]),
+        (3.0, 1, 0.1, 0.04, [2.9, 0]),
+        (3.0, 1, 0.1, 0.64, [3, 0]),
+        (5.95, 1, 0.1, 0.66, [6, 0]),
+        (6.0, 1, 0.1, 0.39, [5.9, 1]),
+        (6.0, 1, 0.1, 0.99, [6, 1]),
+        (6.0, 0, 0.1, 0.99, [5.9, 0]),
+    ],
+)
+def test_riverswim_by_hand(x64, x, action, stroke, u, expected):
+    assert step(ContinuousRiverSwim(), x, action, (stroke, u)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("state", "action", "expected"),
+    [
+        ((3.0, 0.5, 0.0), 3, [3.125, 0.5, 0, 0]),
+        ((3.0, 0.0, math.radians(70)), 6, [2.96875, 0.25, math.pi / 2, 0]),
+        ((3.0, 1.9, math.radians(95)), 2, [2.49375, 2, math.pi / 2, 0]),
+        ((5.9, -1.0, 0.0), 3, [6, -1, 0, 0]),
+        ((3.0, 0.0, math.radians(170)), 6, [2.759224567, -0.043412044, math.radians(-170), 0]),
+        ((0.4, 0.0, math.pi), 3, [3.66, -1.86, 0, 1]),
+        ((0.1, 0.1, math.pi), 3, [3.66, -1.86, 0, 1]),
+        ((0.1, 1.0, math.pi), 3, [5.5, 0, 0, 0]),
+    ],
+)
+def test_ship_steering_by_hand(x64, state, action, expected):
+    assert step(ShipSteering(), state, action, 0.0) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("state", "action", "expected"),
+    [
+        ((0.0, 0.01), 2, [0.0086, 0.0086, 0]),
+        ((-math.pi / 6, 0.0695), 2, [0.07 - math.pi / 6, 0.07, 0]),
+        ((-1.2, -0.05), 0, [-1.2, -0.0509 - 0.0025 * math.cos(3.6), 0]),
+        ((0.49, 0.05), 1, [-0.45, 0, 1]),
+    ],
+)
+def test_mountain_car_by_hand(x64, state, action, expected):
+    assert step(MountainCar(), state, action, (0.0001, -0.45)) == pytest.approx(expected)
+
+
+@dataclass(frozen=True)
+class AlwaysRight(sj.agents.Uniform):
+    def act(self, problem, memory, state, key):
+        return 1
+
+
+@pytest.mark.parametrize(
+    ("env", "agent", "rate", "mean", "std", "error"),
+    [
+        (ContinuousRiverSwim(), sj.agents.Uniform(), (0.00207, 8e-5), [0.084], [0.116], 0.005),
+        (ContinuousRiverSwim(), AlwaysRight(), (0.317, 0.008), [5.93], None, 0.01),
+        (
+            ShipSteering(),
+            sj.agents.Uniform(),
+            (4e-5, 1e-5),
+            [5.57, -0.95, -0.45],
+            [1.2, 1.38, 1.39],
+            0.15,
+        ),
+        (MountainCar(), sj.agents.Uniform(), (6e-5, 1.5e-5), [-0.52, 0], [0.357, 0.0248], 0.02),
+    ],
+    ids=["river", "river, right", "ship", "car"],
+)
+def test_the_authors_statistics_without_a_learner(env, agent, rate, mean, std, error):
+    results = sj.run(agent, env, horizon=200_000, seeds=60, window=(198_000, 200_000), record=1)
+    assert results.reward.mean() / 200_000 == pytest.approx(rate[0], abs=rate[1])
+    points = results.step_position.to_numpy().reshape(-1, len(mean))
+    assert points.mean(0) == pytest.approx(mean, abs=error)
+    assert std is None or points.std(0) == pytest.approx(std, rel=0.06)
+
+
+def test_smooth_drift_satisfies_assumption_2(x64):
+    env, x = SmoothDrift(), np.linspace(0, 1, 2001)
+    u = np.linspace(0, 1, 401)[1:-1, None]
+    for action in (0, 1):
+        following, reward = env.step(x, action, u)
+        slope = np.abs(np.diff(reward)).max() / x[1]
+        assert 0.999 * env.lipschitz < slope <= env.lipschitz
+        # The step inverts the distribution function of the density 1 + θ(2y − 1).
+        theta = (2 * action - 1) * (1 - x)
+        np.testing.assert_allclose(following * (1 + theta * (following - 1)), u + 0 * x)
+
+
+def test_smooth_drift_has_the_optimum_of_a_fine_finite_mdp():
+    x, sign = (np.arange(800) + 0.5) / 800, np.array([-1, 1])
+    p = (1 + (sign * (1 - x[:, None]))[..., None] * (2 * x - 1)) / 800
+    r = x[:, None] / 2 + (1 - sign * np.sin(4 * np.pi * x)[:, None]) / 4
+    solved, optimum = sj.solve(sj.TabularMDP(p, r)), SmoothDrift().optimum()
+    assert optimum.gain == pytest.approx(solved.gain, abs=1e-5)
+    assert optimum.span == pytest.approx(solved.span, abs=3e-3)
+
+
+def test_too_few_or_too_many_cells():
+    with pytest.raises(ValueError, match=r"cells .* not 0"):
+        ShipSteering(0)
+    with pytest.raises(ValueError, match=r"cells = 10000 makes .* would need about 448 TB"):
+        ShipSteering(10_000)

@@ -1,0 +1,63 @@
+import multiprocessing
+import os
+import signal
+import threading
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+import pytest
+from bonus import LogLogBonus
+from distributed import Client, LocalCluster
+from helpers import assert_same_run, command, small_garnet, wait_until
+
+import scaljax as sj
+
+AGENT = sj.agents.SCALPlus(9.0)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("kind", ["threads", "spawn", "fork"])
+def test_standard_executors(kind):
+    local = sj.run(AGENT, small_garnet(), horizon=2000, seeds=1)
+    pool = ThreadPoolExecutor(2)
+    if kind != "threads":
+        pool = ProcessPoolExecutor(1, multiprocessing.get_context(kind))
+    with pool:
+        assert_same_run(sj.run(AGENT, small_garnet(), horizon=2000, seeds=1, executor=pool), local)
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
+    with LocalCluster(dashboard_address=None, **options) as cluster, Client(cluster) as client:
+        yield client
+
+
+def test_the_command_line_on_dask(client, tmp_path):
+    file = tmp_path / "study.toml"
+    file.write_text(
+        'horizon = 2000\nseeds = 4\nenv = {name = "Garnet", states = 12, actions = 2, '
+        'branching = 3}\nagents.SCALPlus = {name = "SCALPlus", span = 9}'
+    )
+    done = command("run", file, "--out", tmp_path, "--scheduler", client.scheduler.address)
+    assert done.returncode == 0, done.stderr
+    assert any(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+    assert_same_run(sj.load(tmp_path), sj.run(AGENT, small_garnet(), horizon=2000, seeds=4))
+
+
+def test_dask_with_a_worker_killed_midway(client, tmp_path):
+    pids, killed = client.run(os.getpid), []
+
+    def kill_a_busy_worker():
+        wait_until(lambda: any(tmp_path.glob("work/*/*.nc")) and any(client.processing().values()))
+        busy = max(client.processing().items(), key=lambda item: len(item[1]))[0]
+        os.kill(pids[busy], signal.SIGKILL)
+        killed.append(not (tmp_path / "results.nc").exists())
+
+    killer = threading.Thread(target=kill_a_busy_worker)
+    killer.start()
+    study = {"agents": LogLogBonus(9.0), "env": small_garnet(), "horizon": 2e7, "seeds": 12}
+    remote = sj.run(**study, out=tmp_path, executor=client.get_executor())
+    killer.join()
+    assert killed == [True]
+    assert len(list(tmp_path.glob("work/*/*.nc"))) == 12
+    assert_same_run(remote, sj.run(**study))

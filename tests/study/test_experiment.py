@@ -1,0 +1,86 @@
+import shutil
+
+import pytest
+from helpers import ROOT, assert_same_run, small_garnet
+
+import scaljax as sj
+from scaljax.agents import RVIQ, SCALPlus, Schedule
+from scaljax.study.catalogue import bundled_experiments
+from scaljax.study.experiment import read_design
+
+FILE = """
+horizon = 1e3
+seeds = 2
+
+[env]
+name = "Garnet"
+states = 12
+actions = 2
+
+[agents."SCAL+"]
+name = "SCALPlus"
+span = 9
+
+[agents.Q]
+name = "RVIQ"
+epsilon = { name = "linear_schedule", init_value = 1.0, end_value = 0.1, transition_steps = 50 }
+
+[grid]
+branching = [2, 3]
+"""
+
+
+@pytest.mark.parametrize("text", [FILE, "\ufeff" + FILE.replace("\n", "\r\n")])
+def test_a_file_is_a_sweep(tmp_path, text):
+    (tmp_path / "a.toml").write_bytes(text.encode())
+    epsilon = Schedule("linear_schedule", init_value=1.0, end_value=0.1, transition_steps=50)
+    agents = {"SCAL+": SCALPlus(9.0), "Q": RVIQ(epsilon=epsilon)}
+    expected = sj.sweep(agents, small_garnet(), {"branching": [2, 3]}, horizon=1000, seeds=2)
+    assert_same_run(sj.run_file(tmp_path / "a.toml", out=tmp_path / "out"), expected)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("seeds", "seed", "unknown key 'seed'; did you mean 'seeds'"),
+        ("horizon = 1e3", "", "'horizon' is missing"),
+        ('"Garnet"', '"Garnett"', "did you mean 'Garnet'"),
+        ('"SCALPlus"', '"SCAL+"', "did you mean 'SCALPlus'"),
+        ("states", "sates", "did you mean 'states'"),
+        ("span = 9", "", "SCALPlus needs 'span'"),
+        ("span = 9", "span = -9", "span .* not -9"),
+        ("span = 9", "span = ", "line 12"),
+        ("[2, 3]", "[2, 13]", "branching must be at most states = 12, not 13"),
+        ("end_value", "endvalue", "did you mean 'end_value'"),
+        ('"RVIQ"', '"absent_module:Q"', "cannot import 'absent_module'"),
+    ],
+)
+def test_a_fault_in_a_file_is_named(tmp_path, old, new, message):
+    (tmp_path / "a.toml").write_text(FILE.replace(old, new))
+    with pytest.raises(ValueError, match=f"a.toml: .*{message}"):
+        sj.run_file(tmp_path / "a.toml")
+
+
+@pytest.mark.parametrize("name", bundled_experiments())
+def test_the_bundled_experiments_are_valid(name):
+    design = read_design(name)
+    assert all(cell.job for cell in design.cells)
+
+
+def test_own_files_and_classes_and_edits_to_them(tmp_path):
+    folder = shutil.copytree(ROOT / "docs" / "examples", tmp_path / "examples")
+
+    def run():
+        results = sj.run_file(folder / "own.toml", out=tmp_path / "out", seeds=2, horizon=5000)
+        return results.planned_gain.isel(seed=0, time=-1).to_numpy()
+
+    def edit(name, old, new):
+        text = (folder / name).read_text(encoding="utf-8")
+        (folder / name).write_text(text.replace(old, new), encoding="utf-8")
+
+    first = run()
+    edit("bonus.py", "4 * stats.n", "5 * stats.n")
+    second = run()
+    assert (first == second).tolist() == [True, False]
+    edit("machine.csv", "0.6", "0.5")
+    assert (run() != second).all()

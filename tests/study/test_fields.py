@@ -1,0 +1,92 @@
+"""Every field changes the outcome where it applies, so none is lost in a cache."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from helpers import random_mdp, small_garnet
+
+import scaljax as sj
+from scaljax import agents, envs
+from scaljax.study.catalogue import builtin_classes
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*true bias span")
+SHARED = {"delta": 0.9, "bonus_scale": 0.5}
+EXPERIMENT = {"constants": "experiment"}
+LEARNERS = [
+    (agents.SCALPlus(0.3), {"span": 1.0, **SHARED, **EXPERIMENT}),
+    (
+        agents.SCCALPlus(0.3, 1.0),
+        {"span": 1.0, "lipschitz": 2.0, "exponent": 0.5, **SHARED, **EXPERIMENT},
+    ),
+    (agents.UCRL2(), SHARED | EXPERIMENT),
+    (agents.UCRL2(**EXPERIMENT), {"support": 1}),
+    (agents.SCAL(0.01), {"span": 1.0, "sets": "bernstein", **SHARED, **EXPERIMENT}),
+    (agents.SCAL(1.0, **EXPERIMENT), {"support": 1}),
+    (agents.UCRL2B(), SHARED),
+    (agents.KLUCRL(), {"horizon": 10**9, **SHARED}),
+    (agents.PSRL(), {"prior": 0.1}),
+    (agents.RVIQ(), {"initial_q": 1.0, "step_size": 0.5, "epsilon": 0.5}),
+    (
+        agents.RVIQUCB(2.0, 0.1),
+        {"span": 3.0, "lipschitz": 0.2, "exponent": 0.5, "bonus_scale": 0.5, "step_size": 0.5},
+    ),
+    (
+        agents.OptimisticQLearning(0.1, 10**4),
+        {"span": 0.05, "horizon": 10**5, **SHARED, **EXPERIMENT},
+    ),
+]
+ENVIRONMENTS = [
+    (small_garnet(), {"states": 13, "actions": 3, "branching": 2, "seed": 1, "draws": 9}),
+    (envs.RiverSwim(), {"states": 5}),
+    (envs.StrehlLittmanRiverSwim(), {"states": 5}),
+    (envs.ThreeState(), {"theta": 0.2}),
+    (envs.TwoState(), {"theta": 0.2, "epsilon": 0.1, "actions": 3}),
+    (envs.AccessControl(2), {"servers": 3, "release": 0.5}),
+    (envs.ContinuousRiverSwim(4), {"cells": 5}),
+    (envs.ShipSteering(2), {"cells": 3}),
+    (envs.MountainCar(2), {"cells": 3}),
+    (envs.SmoothDrift(3), {"cells": 4, "waves": 1.0, "drift": 0.5}),
+    (
+        random_mdp(reward_noise="bernoulli"),
+        {"outcomes": random_mdp(1).outcomes, "start": 4, "r_max": 2.0, "reward_noise": None}
+        | {"allowed": ~np.eye(5, 3, dtype=bool)},
+    ),
+    (sj.TabularMDP([[[1.0]]], [[0.5]], r_max=0.25, rescale=True), {"r_max": 1.0}),
+]
+
+
+def name_of(case):
+    return type(case[0]).__name__
+
+
+def outcome(agent, env):
+    """Late, since a bonus first has to shrink, and early, since a first Q is forgotten."""
+    runs = [sj.run(agent, env, horizon=t, seeds=1, keep=["counts", "values"]) for t in (9, 50_000)]
+    names = ("reward", "counts", "values")
+    return [run[name].to_numpy().tolist() for run in runs for name in names if name in run]
+
+
+@pytest.mark.parametrize("case", LEARNERS, ids=name_of)
+def test_fields_of_learners(case):
+    agent, changes = case
+    env = envs.SmoothDrift(3)
+    for field, value in changes.items():
+        other = dataclasses.replace(agent, **{field: value})
+        assert outcome(agent, env) != outcome(other, env), field
+
+
+@pytest.mark.parametrize("case", ENVIRONMENTS, ids=name_of)
+def test_fields_of_environments(case):
+    env, changes = case
+    for field, value in changes.items():
+        other = dataclasses.replace(env, **{field: value})
+        assert outcome(agents.Uniform(), env) != outcome(agents.Uniform(), other), field
+
+
+@pytest.mark.parametrize("on_env", [False, True])
+def test_the_cases_above_cover_every_field(on_env):
+    covered = {(name_of(case), field) for case in LEARNERS + ENVIRONMENTS for field in case[1]}
+    covered.add(("TabularMDP", "rescale"))  # Without it, the last environment is refused.
+    classes = builtin_classes(on_env).items()
+    assert {(name, f.name) for name, cls in classes for f in dataclasses.fields(cls)} <= covered

@@ -1,0 +1,151 @@
+import shutil
+import subprocess
+import sys
+
+import optax
+import pytest
+import xarray as xr
+from helpers import REFERENCE, assert_same_run, small_garnet
+
+import scaljax as sj
+from scaljax.agents import RVIQ, SCALPlus, SCCALPlus
+from scaljax.study import workers
+from scaljax.study.store import Store
+
+AGENTS = {"SCAL⁺": SCALPlus(9.0), "../a/b": RVIQ()}
+
+
+def study(out, agents=AGENTS, branching=(2, 3), **options):
+    options = {"horizon": 1000, "seeds": 3, "record": "log", **options}
+    return sj.sweep(agents, small_garnet(), {"branching": branching}, out=out, **options)
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    """Returns the number of steps computed since it was last called."""
+    counted, work = [], workers.work
+    monkeypatch.setattr(
+        workers, "work", lambda task, device, _, stop: work(task, device, counted.append, stop)
+    )
+
+    def since():
+        total = sum(counted)
+        counted.clear()
+        return total
+
+    return since
+
+
+def test_what_is_stored_is_what_was_returned(tmp_path):
+    results = study(tmp_path / "out", keep=["counts", "policy", "episodes"], window=(5, 9))
+    xr.testing.assert_identical(sj.load(tmp_path / "out"), results)
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]
+    script = (
+        "import sys, pathlib, xarray\n"
+        "for path in pathlib.Path(sys.argv[1]).rglob('*.nc'): xarray.load_dataset(path)\n"
+        "assert 'scaljax' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
+
+
+def test_only_what_is_new_is_computed(tmp_path, steps):
+    options = {}
+    for change, new in [
+        ({}, 2 * 2 * 3 * 1000),
+        ({}, 0),
+        ({"seeds": 5}, 2 * 2 * 2 * 1000),
+        ({"branching": [3, 2, 1]}, 2 * 5 * 1000),
+        ({"agents": {"renamed": SCALPlus(9.0), "new": SCALPlus(8.0)}}, 3 * 5 * 1000),
+        ({"horizon": 1234}, 2 * 3 * 5 * 234),
+        ({"horizon": 5000, "keep": ["counts", "episodes"]}, 2 * 3 * 5 * (5000 - 1234)),
+        ({"horizon": 1000, "seeds": [4, 0]}, 0),
+        ({"record": [777]}, 2 * 3 * 2 * 1000),
+    ]:
+        options |= change
+        steps()
+        results = study(tmp_path, **options)
+        assert steps() == new, change
+        assert_same_run(results, study(None, **options))
+
+
+def test_a_continuous_run_carries_on(tmp_path):
+    agents, env = [SCCALPlus(1.5, 5.0, constants="experiment"), RVIQ()], sj.envs.MountainCar(6)
+    options = {"seeds": 3, "record": "log", "keep": "counts"}
+    sj.run(agents, env, horizon=777, out=tmp_path, **options)
+    assert_same_run(
+        *(sj.run(agents, env, horizon=9000, out=out, **options) for out in (tmp_path, None))
+    )
+
+
+def test_a_changed_setting_keeps_the_old_results_apart(tmp_path, steps):
+    first = study(tmp_path, {"x": SCALPlus(9.0)})
+    (tmp_path / "regret.png").write_text("the old figure")
+    second = study(tmp_path, {"x": SCALPlus(9.0, bonus_scale=0.01)})
+    assert not second.reward.equals(first.reward)
+    xr.testing.assert_identical(sj.load(tmp_path), second)
+    xr.testing.assert_identical(sj.load(tmp_path / "earlier" / "1"), first)
+    assert not (tmp_path / "regret.png").exists()
+    steps()
+    xr.testing.assert_identical(study(tmp_path, {"x": SCALPlus(9.0)}), first)
+    assert steps() == 0
+
+
+def test_an_unfinished_study_opens_with_nan(tmp_path):
+    whole = study(tmp_path)
+    (tmp_path / "results.nc").unlink()
+    shutil.rmtree(min((tmp_path / "work").iterdir()))
+    part = sj.load(tmp_path)
+    assert (whole.attrs["complete"], part.attrs["complete"]) == (1, 0)
+    assert part.regret.isnull().mean() == 0.25
+    xr.testing.assert_equal(part.regret.fillna(whole.regret), whole.regret)
+
+
+@pytest.mark.parametrize("damage", ["cut", "flip", "empty"])
+@pytest.mark.parametrize("pattern", ["work/*/*.nc", "results.nc"])
+def test_a_damaged_file_is_named_and_recomputed(tmp_path, pattern, damage):
+    options = {"agents": SCALPlus(9.0), "branching": [3]}
+    whole = study(tmp_path, **options)
+    path = min(tmp_path.glob(pattern))
+    data = path.read_bytes()
+    flipped = data[:-200] + bytes(byte ^ 1 for byte in data[-200:])
+    path.write_bytes({"cut": data[: len(data) // 2], "flip": flipped, "empty": b""}[damage])
+    with pytest.warns(UserWarning, match=f"{path.name} is damaged"):
+        xr.testing.assert_identical(study(tmp_path, **options), whole)
+
+
+def test_a_newer_format_is_refused_and_left_alone(tmp_path):
+    study(tmp_path).assign_attrs(format_version=99).to_netcdf(tmp_path / "results.nc")
+    before = (tmp_path / "results.nc").read_bytes()
+    for attempt in (sj.load, study):
+        with pytest.raises(ValueError, match=r"format version 99.*upgrade"):
+            attempt(tmp_path)
+    assert (tmp_path / "results.nc").read_bytes() == before
+
+
+def test_a_second_writer_is_refused(tmp_path):
+    with Store(tmp_path).locked(), pytest.raises(ValueError, match="another process"):
+        study(tmp_path)
+
+
+def test_a_raw_function_cannot_be_stored(tmp_path):
+    with pytest.raises(ValueError, match="no lasting identity"):
+        study(tmp_path, RVIQ(epsilon=optax.constant_schedule(0.1)))
+
+
+def test_a_folder_without_a_study(tmp_path):
+    with pytest.raises(ValueError, match="holds no study"):
+        sj.load(tmp_path)
+
+
+def test_format_version_1_opens_whole_and_carries_on(tmp_path, steps):
+    folder = shutil.copytree(REFERENCE / "study_v1", tmp_path / "study")
+    options = {"branching": [3], "seeds": 2, "keep": ["counts", "episodes"], "window": (0, 5)}
+    stored = sj.load(folder)
+    assert stored.attrs["format_version"] == 1
+    assert_same_run(stored, study(None, **options))
+    (folder / "results.nc").unlink()
+    xr.testing.assert_identical(sj.load(folder), stored)
+    steps()
+    longer = study(folder, horizon=2000, **options)
+    assert steps() == 2 * 2 * 1000
+    assert_same_run(longer, study(None, horizon=2000, **options))

@@ -1,0 +1,131 @@
+"""The manual's worked examples, and the checks that find mistakes in such classes."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from bonus import LogLogBonus
+from certainty import CertaintyEquivalence
+from differential_q import DifferentialQ
+from helpers import assert_same_run, small_garnet
+from inventory import Inventory
+
+import scaljax as sj
+from scaljax.planning import Plan
+from scaljax.study.catalogue import builtin_classes
+from scaljax.testing import check_agent, check_env
+
+
+def test_the_examples_learn_in_a_stored_sweep(tmp_path):
+    check_env(Inventory())
+    agents = [CertaintyEquivalence(), DifferentialQ(), LogLogBonus(1.0), sj.agents.Uniform()]
+    for agent in agents[:3]:
+        check_agent(agent, Inventory())
+    study = {"grid": {"demand": [0.3, 0.5]}, "horizon": 1e5, "seeds": 3, "record": [9e4]}
+    results = sj.sweep(agents, Inventory(), out=tmp_path, **study)
+    rate = results.reward.diff("time").mean(["seed", "time"]) / 1e4
+    assert (rate[:3] > rate[3] + 0.02).all()
+    assert_same_run(sj.load(tmp_path), results)
+
+
+@pytest.mark.parametrize("name", sorted(builtin_classes(on_env=True).keys() - {"TabularMDP"}))
+def test_the_built_in_environments_pass(name):
+    assert check_env(getattr(sj.envs, name)(), steps=500, seeds=1) is None
+
+
+def env_with(**methods):
+    return dataclass(frozen=True)(type("Broken", (Inventory,), methods))()
+
+
+def agent_with(base, **methods):
+    return dataclass(frozen=True)(type("Broken", (base,), methods))()
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        (lambda self, s, a, n: (jnp.array([s]), 0.0), r"shape of the state from \(\) to \(1,\)"),
+        (lambda self, s, a, n: (s + 0.5, 0.0), "dtype of the state from int32 to float"),
+        (lambda self, s, a, n: s, "must return the pair"),
+        (lambda self, s, a, n: (s, 1.5), r"reward that is NaN or outside \[0, r_max\]"),
+        (lambda self, s, a, n: (s, jnp.log(-1.0 - s)), "reward that is NaN"),
+        (lambda self, s, a, n: (s + 1, 0.0), "after 8 steps.* observation outside"),
+        (lambda self, s, a, n: (s if a else n, 0.0), "jnp.where in place of `if`"),
+    ],
+)
+def test_check_env_names_the_mistake(step, message):
+    with pytest.raises(ValueError, match=message):
+        check_env(env_with(step=step))
+
+
+@pytest.mark.parametrize(
+    ("base", "methods", "message"),
+    [
+        (DifferentialQ, {"act": lambda *_: 3}, "action that is out of range"),
+        (DifferentialQ, {"act": lambda *_: -1}, "action that is out of range"),
+        (DifferentialQ, {"act": lambda *_: 0.5}, "action must be a single integer"),
+        (
+            DifferentialQ,
+            {"update": lambda self, problem, m, step: m | {"gain": m["q"][0]}},
+            r"shape of the memory\['gain'\]",
+        ),
+        (
+            DifferentialQ,
+            {"update": lambda self, problem, m, step: m | {"gain": m["gain"] / 0}},
+            "memory became NaN",
+        ),
+        (CertaintyEquivalence, {"plan": lambda *_: 0}, "must return a Plan"),
+        (CertaintyEquivalence, {"plan": lambda *_: Plan.playing(jnp.ones((5, 3)))}, "distribution"),
+        (CertaintyEquivalence, {"plan": lambda *_: Plan.playing(jnp.ones((5, 1)))}, "shape"),
+    ],
+)
+def test_check_agent_names_the_mistake(base, methods, message):
+    with pytest.raises(ValueError, match=message):
+        check_agent(agent_with(base, **methods))
+
+
+def test_a_run_that_meets_nan_says_so_and_keeps_the_other_seeds():
+    env = env_with(
+        noise=lambda self, key: jax.random.uniform(key),
+        step=lambda self, s, a, u: (s, jnp.where(u < 0.002, jnp.nan, 1.0)),
+    )
+    with pytest.warns(UserWarning, match=r"of 10 seeds failed.*reward that is NaN"):
+        results = sj.run(sj.agents.Uniform(), env, horizon=400, seeds=10, record=400).squeeze()
+    assert 0 < results.failed_at.count() < 10
+    expected = results.time.where(~(results.time > results.failed_at)).T
+    np.testing.assert_array_equal(results.reward, expected)
+
+
+def test_nan_in_a_bonus_is_reported():
+    class Broken(LogLogBonus):
+        def bonus(self, problem, stats):
+            return 1 / jnp.sqrt(50 - stats.n)
+
+    with pytest.warns(UserWarning, match="policy is NaN"):
+        sj.run(Broken(9.0), small_garnet(), horizon=5000, seeds=1)
+
+
+@pytest.mark.parametrize(
+    "noise",
+    [
+        lambda key: jax.random.categorical(key, jnp.zeros(4)),
+        lambda key: jax.random.poisson(key, 2.0),
+        lambda key: jax.random.permutation(key, 4)[0],
+        lambda key: jax.random.choice(key, 4, p=jnp.ones(4) / 4),
+        lambda key: jnp.ones(4) @ jax.random.bernoulli(key, 0.5, (4,)),
+        lambda key: jnp.zeros(4).at[jax.random.randint(key, (), 0, 4)].set(1).argmax(),
+        lambda key: jnp.zeros(4).at[jax.random.randint(key, (2,), 0, 4)].add(1).max(),
+    ],
+    ids=["categorical", "poisson", "sort", "choice", "product", "set one", "add several"],
+)
+def test_any_jax_code_may_run_inside_a_step(noise):
+    """Some operations can join the fused loop and some cannot, and both must work."""
+    env = env_with(
+        noise=lambda self, key: key,
+        step=lambda self, s, a, key: (s, jnp.minimum(noise(key), 10) / 10),
+    )
+    results = sj.run(sj.agents.Uniform(), env, horizon=2000, seeds=1, record=1)
+    expected = jax.vmap(noise)(jax.random.split(jax.random.key(0), 2000)).mean().item()
+    assert results.reward.item() / 200 == pytest.approx(expected, abs=0.2)
