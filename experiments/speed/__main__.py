@@ -117,7 +117,7 @@ def throughput() -> None:
     from matplotlib import pyplot
 
     figure, axes = pyplot.subplots(1, 2, figsize=(8.4, 3.2), sharey=True, layout="constrained")
-    seeds, states = [1, 2, 10, 50], [20, 200, 2000, 20_000]
+    seeds, states = [1, 2, 10, 50], [20, 200, 1000, 5000]
     for label, agent, colour in (("SCAL⁺", SCAL_PLUS, "#0072B2"), ("UCRL2", UCRL2, "#009E73")):
         by_seeds = [time_case(agent, garnet(), 1e7, n).rate for n in seeds]
         by_states = [time_case(agent, garnet(states=n), 1e7, 4).rate for n in states]

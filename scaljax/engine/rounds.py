@@ -33,6 +33,8 @@ _CPU_OPTIONS: dict[str, Any] = {
         ]
     ),
     "xla_cpu_experimental_ynn_fusion_type": "",  # That library has threads of its own.
+    # Lets a table be updated in place even if the same step also reads its old values.
+    "xla_cpu_copy_insertion_use_region_analysis": True,
     "xla_cpu_prefer_vector_width": 512,
 }
 

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.typing import ArrayLike
 from jaxtyping import Float, Int, Shaped
 
 
@@ -31,15 +30,20 @@ class Rows(NamedTuple):
         return empty.at[s, a, self.successors].add(self.weights)
 
     def fill(
-        self, values: Float[Array, " S"], mass: Float[Array, "S A"], everywhere: ArrayLike = 0.0
+        self, values: Float[Array, " S"], mass: Float[Array, "S A"], everywhere: Array | None = None
     ) -> Float[Array, "S A"]:
         """The most that `mass` can be worth when each state holds its weight plus `everywhere`.
 
         Filling the best states first gives min_θ [mass·θ + Σ_s′ room(s′)·(values[s′] − θ)⁺],
-        where θ is the value of the last state reached. Bisection on that state's rank needs
-        one sort of the values, where filling would need one for each pair.
+        where θ is the value of the last state reached. A short row tries each of its successors.
+        Otherwise bisection on that state's rank needs one sort of the values, where filling
+        would need one for each pair.
         """
-        states = values.shape[0]
+        if everywhere is None and self.weights.shape[-1] <= 16:
+            seen = self.at_successors(values)
+            above = jnp.maximum(seen[..., None, :] - seen[..., :, None], 0)
+            return (mass[..., None] * seen + (self.weights[..., None, :] * above).sum(-1)).min(-1)
+        states, spread = values.shape[0], 0 if everywhere is None else everywhere
         order = jnp.argsort(-values)
         descending = values[order]
         ranks = self.at_successors(
@@ -49,11 +53,11 @@ class Rows(NamedTuple):
 
         def halve(i: Array, full: Array) -> Array:
             trial = full + (1 << (bits - 1 - i)).astype(jnp.int32)
-            room = jnp.where(ranks < trial[..., None], self.weights, 0).sum(-1) + everywhere * trial
+            room = jnp.where(ranks < trial[..., None], self.weights, 0).sum(-1) + spread * trial
             return jnp.where((room < mass) & (trial < states), trial, full)
 
         full = lax.fori_loop(0, bits, halve, jnp.zeros(mass.shape, jnp.int32))
         level = descending[full]
         above = jnp.maximum(self.at_successors(values) - level[..., None], 0)
         all_above = jnp.cumsum(descending)[full] - (full + 1) * level
-        return mass * level + (self.weights * above).sum(-1) + everywhere * all_above
+        return mass * level + (self.weights * above).sum(-1) + spread * all_above
