@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from helpers import small_garnet
 from scipy import stats
 
+import scaljax as sj
 from scaljax import analysis
 
 
@@ -57,6 +59,14 @@ def test_equal_learners_are_called_different_one_time_in_twenty(seeds):
     skewed = np.exp(0.5 * normal(2, 1000, seeds, 1))
     table = analysis.compare(results(skewed, agent=["a", "b"], trial=range(1000)), "a", "b")
     assert 0.03 < table["different"].mean() < 0.07
+
+
+def test_a_learner_against_itself_on_fresh_seeds():
+    run = sj.run(sj.agents.SCALPlus(9.0), small_garnet(), horizon=500, seeds=1800, record=1)
+    halves = results(
+        run.regret.to_numpy().reshape(2, 300, 3, 1), agent=["a", "b"], trial=range(300)
+    )
+    assert 0.02 < analysis.compare(halves, "a", "b")["different"].mean() < 0.09
 
 
 def test_resampling_over_mdp_draws():
