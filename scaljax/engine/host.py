@@ -69,7 +69,7 @@ class _Driver:
         stopped: Callable[[], bool],
     ) -> None:
         self.task, self.device, self.on_steps, self.stopped = task, device, on_steps, stopped
-        self.programs = programs(device.platform)
+        self.programs = programs(device.platform, task.setup)
         self.setup = jax.device_put(task.setup, device)
         self.deadline = time.monotonic() + task.seconds
         self.budget = 2**14

@@ -5,8 +5,8 @@ A CPU takes one seed a call, whose steps are then one small kernel working in ca
 accelerator takes a batch under `vmap`, one block a round, and each seed keeps its own clock.
 """
 
-from collections.abc import Callable
-from functools import cache, partial
+from collections.abc import Callable, Hashable
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -50,16 +50,23 @@ class Advanced(NamedTuple):
 
 
 class Programs(NamedTuple):
-    """The jitted functions of one platform. States have a leading axis of seeds."""
+    """The jitted functions of one platform and shape. States have a leading axis of seeds."""
 
     begin: Callable[..., Any]
     advance: Callable[..., Advanced]
     finals: Callable[..., dict[str, Array]]
 
 
-@cache
-def programs(platform: str) -> Programs:
+def programs(platform: str, setup: Setup) -> Programs:
     """Shared by every run, so that equal shapes compile once."""
+    leaves, structure = jax.tree.flatten(setup)
+    return _programs(platform, (structure, *map(jnp.shape, leaves)))
+
+
+# A compiled program holds about 20 MB and 300 memory maps, and Linux allows a process 65,530 maps.
+# JAX keeps it for as long as its function lives, so each shape gets functions that can be dropped.
+@lru_cache(maxsize=32)
+def _programs(platform: str, shapes: Hashable) -> Programs:
     jit = partial(jax.jit, compiler_options=_CPU_OPTIONS if platform == "cpu" else None)
 
     def marked(
@@ -69,7 +76,7 @@ def programs(platform: str) -> Programs:
             return advance(setup, state, times, budget, block, plan_batch)
 
     return Programs(
-        jit(begin, static_argnames="slots"),
+        jit(partial(begin), static_argnames="slots"),
         jit(marked, static_argnames=("block", "plan_batch"), donate_argnames="state"),
         jit(jax.vmap(reports.finals, (None, 0))),
     )

@@ -3,8 +3,9 @@
 import math
 import sys
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,7 +48,11 @@ class Computation:
         self._setups: dict[str, Setup] = {}
         self._superseded: dict[Path, set[int]] = {}
         """For each checkpoint of unfinished work, the seeds that no later file holds yet."""
+        # Jobs of one shape run together, since only the latest compilations are kept.
+        by_shape = defaultdict(list)
         for job in design.jobs:
+            by_shape[type(job.agent), type(job.env), job.footprint].append(job)
+        for job in chain(*by_shape.values()):
             self._take_stock(job)
 
     def _take_stock(self, job: Job) -> None:

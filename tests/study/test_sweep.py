@@ -1,11 +1,15 @@
+import gc
 import json
+from functools import lru_cache
 
 import numpy as np
 import pytest
 from helpers import assert_same_run, compilations, small_garnet
+from jax.extend.backend import get_backend
 
 import scaljax as sj
 from scaljax.agents import RVIQ, SCALPlus, Uniform
+from scaljax.engine import rounds
 
 SMALL = {"horizon": 400, "seeds": 2, "record": 4}
 
@@ -83,6 +87,21 @@ def test_cells_that_differ_in_numbers_share_a_compilation():
     with compilations() as seen:
         sj.sweep(SCALPlus(9.0), small_garnet(), grid, **SMALL)
     assert not seen
+
+
+def test_a_grid_of_many_shapes_compiles_each_once_and_lets_old_programs_go(monkeypatch):
+    monkeypatch.setattr(rounds, "_programs", lru_cache(1)(rounds._programs.__wrapped__))
+
+    def cost(grid):
+        with compilations() as seen:
+            sj.sweep(RVIQ(), sj.envs.RiverSwim(), grid, tuning=sj.Tuning(workers=1), **SMALL)
+        gc.collect()
+        return len(seen), len(get_backend().live_executables())
+
+    cost({"states": [3]})
+    each, held = cost({"states": [4]})
+    assert each > 0
+    assert cost({"initial_q": [0.0, 1.0], "states": [5, 6]}) == (2 * each, held)
 
 
 def test_an_impossible_cell_is_named_first_or_left_out():
