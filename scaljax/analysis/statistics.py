@@ -117,7 +117,8 @@ def exponent(
         curves = curves[~np.isnan(curves).any(1)] if len(set(x[present])) > 1 else curves[:0]
         fit = _bootstrap(curves, _slope_on(x[present]), confidence, resamples, seed)
         if len(curves) > 1 and np.isnan(fit).any():
-            warn(f"{labels}: the mean {array.name} is not clearly positive; try gap_regret")
+            hint = "; try gap_regret" * (array.name == "regret" and "gap_regret" in results)
+            warn(f"{labels}: the mean {array.name} is not clearly positive{hint}")
         row = {"variable": array.name, "along": along, "n": len(curves)}
         rows.append(labels | row | dict(zip(("exponent", "low", "high"), fit, strict=True)))
     return pd.DataFrame(rows)

@@ -89,8 +89,12 @@ def test_exponents():
 
 
 def test_an_exponent_of_negative_regret_is_explained():
+    study = results(normal(1, 5, 8) - 9, agent=["a"])
+    study["gap_regret"] = 0 * study["regret"]
     with pytest.warns(UserWarning, match="try gap_regret"):
-        assert analysis.exponent(results(normal(1, 5, 8) - 9, agent=["a"]))["exponent"].isna().all()
+        assert analysis.exponent(study)["exponent"].isna().all()
+    with pytest.warns(UserWarning, match="gap_regret is not clearly positive$"):
+        analysis.exponent(study, variable="gap_regret")
 
 
 def test_labels_stay_text_in_tables():
