@@ -193,7 +193,9 @@ def _draw(
                 panel.fill_between(x, *edges, color=style["color"], alpha=0.2, linewidth=0)
         for name, axis in (("x", panel.xaxis), ("y", panel.yaxis)):
             if name in scales and (name == "y" or numeric) and max(axis.get_data_interval()) > 0:
-                getattr(panel, f"set_{name}scale")("log", nonpositive="mask")
+                # A masked lower edge would fold a band over; a clipped one runs off the foot.
+                rule = "clip" if name == "y" else "mask"
+                getattr(panel, f"set_{name}scale")("log", nonpositive=rule)
             else:
                 axis.set_major_formatter(panels.short_numbers())
         if not numeric or (dim != "time" and "x" in scales and len(x) <= 10):

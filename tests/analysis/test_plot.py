@@ -72,3 +72,17 @@ def test_labels_stay_text_and_settings_stay_put(results, format):
 def test_too_few_axes(results):
     with pytest.raises(ValueError, match="need 6 panels, not 1"):
         sj.plot.regret(results, ax=pyplot.subplots()[1])
+
+
+def test_a_band_that_falls_below_zero_runs_off_the_foot_of_a_log_axis(results):
+    cell = results.sel(branching=2).isel(agent=[0]).copy(deep=True)
+    cell.regret[0, 0, 0] = 1e6  # One wild seed, so that the first interval starts below zero.
+    figure = sj.plot.final(cell, "delta", log=True)
+    (ax,) = figure.axes
+    ax.grid(False)
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi="figure")
+    picture.seek(0)
+    column, row = ax.transData.transform((0.015, 1000)).astype(int)  # Well under the mean.
+    assert pyplot.imread(picture)[-row, column, :3].min() < 0.9
+    assert ax.get_ylim()[0] > 1
