@@ -145,15 +145,33 @@ def _allowed(problem: Problem) -> Bool[Array, "S A"]:
 
 
 def _divergence(p: Float[Array, "A R S"], z: Float[Array, "A R S"]) -> Float[Array, " A"]:
-    """max over 0 ≤ y ≤ 1 of Σ p·ln(1 − y·z), for z ≤ 1, by bisecting its falling slope."""
+    """max over 0 ≤ y ≤ 1 of Σ p·ln(1 − y·z), for z ≤ 1.
+
+    The sum is concave. Newton's method finds where its slope vanishes, within a bracket that is
+    halved whenever a step would leave it.
+    """
     p, z = p.reshape(len(p), -1), z.reshape(len(z), -1)
 
-    def halve(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        y, width = carry
-        rising = (p * z / (1 - (y + width)[:, None] * z)).sum(-1) < 0
-        return jnp.where(rising, y + width, y), width / 2
+    def slope_and_bend(y: Array) -> tuple[Array, Array]:
+        w = z / (1 - y[:, None] * z)
+        return -(p * w).sum(-1), (p * w * w).sum(-1)
 
-    y, _ = lax.fori_loop(0, 30, halve, (jnp.zeros(len(p)), jnp.full((), 0.5, float)))
+    def improve(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        y, low, high, _, number = carry
+        slope, bend = slope_and_bend(y)
+        low, high = jnp.where(slope > 0, y, low), jnp.where(slope > 0, high, y)
+        newton = y + slope / bend
+        new = jnp.where((low <= newton) & (newton <= high), newton, (low + high) / 2)
+        # The top is about slope²/(2·bend) higher.
+        moving = (slope * slope > 1e-14 * bend) & (high - low > 1e-12)
+        return new, low, high, moving.any(), number + 1
+
+    end = jnp.full(len(p), 1 - 2**12 * jnp.finfo(p.dtype).eps, p.dtype)  # Short of the pole at 1.
+    at_end = slope_and_bend(end)[0] >= 0
+    first = jnp.where(at_end, end, 0)
+    high = jnp.where(at_end | ((p * z).sum(-1) < 0), end, 0)
+    start: tuple[Array, ...] = first, first, high, jnp.bool_(True), jnp.int32(0)
+    y, *_ = lax.while_loop(lambda carry: carry[3] & (carry[4] < 64), improve, start)
     return (p * jnp.log1p(-y[:, None] * z)).sum(-1)
 
 

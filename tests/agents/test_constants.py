@@ -10,11 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import optimize
 
 import scaljax as sj
 from scaljax import agents
 from scaljax.agents import Problem, Statistics, Transition
-from scaljax.agents.imed_rl import Histograms
+from scaljax.agents.imed_rl import Histograms, _divergence
 
 pytestmark = pytest.mark.usefixtures("x64")
 close = partial(pytest.approx, abs=1e-8)
@@ -175,3 +176,21 @@ def test_two_steps_of_differential_q():
     memory = agent.update(problem, agent.init(problem), Transition(0, 1, 2.0, 1, 1))
     memory = agent.update(problem, memory, Transition(1, 0, 1.0, 0, 2))
     assert [memory.q[0, 1], memory.q[1, 0], memory.gain] == close([0.2, 0.11, 0.155])
+
+
+def test_the_divergence_of_imed_rl_with_its_top_at_either_end_or_beside_the_pole():
+    rng = np.random.default_rng(0)
+    p = rng.dirichlet(np.ones(6), 200) * 10.0 ** rng.choice(
+        [0, -4, -12], (200, 6), p=[0.6, 0.2, 0.2]
+    )
+    p, z = p / p.sum(1, keepdims=True), np.minimum(rng.normal(-0.3, 1, (200, 6)), 1)
+    found = jax.jit(_divergence)(p[:, None], z[:, None])
+
+    def loss(log_gap, p, z):
+        return -(p * np.log(1 - z + np.exp(log_gap) * z)).sum()
+
+    options = {"bounds": (-40, 0), "method": "bounded", "options": {"xatol": 1e-11}}
+    tops = [
+        -optimize.minimize_scalar(loss, args=row, **options).fun for row in zip(p, z, strict=True)
+    ]
+    np.testing.assert_allclose(found, np.maximum(tops, 0), atol=1e-10)
