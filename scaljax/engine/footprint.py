@@ -20,14 +20,13 @@ _MAX_SLOTS = 2**30  # Slots are addressed with 32 bits.
 _CALL_BYTES = 2**23
 
 
-def lanes_for(pairs: int, slots: int, leaping: bool) -> int:
+def lanes_for(pairs: int, slots: int) -> int:
     """How many seeds a call on a CPU has room for.
 
     Several, so that Python's share of an episode is small. The number depends on the environment
     alone, so that neither the learner nor the number of seeds asks for another compilation.
     """
-    room = _CALL_BYTES // 4 if leaping else _CALL_BYTES  # Leaping copies every lane for each plan.
-    return min(max(room // (pairs * (8 * slots + 64)), 1), 32)
+    return min(max(_CALL_BYTES // (pairs * (8 * slots + 64)), 1), 32)
 
 
 class Footprint(NamedTuple):

@@ -1,6 +1,7 @@
 """The simulator that draws an episode's counts without taking its steps. It runs on the host."""
 
 import hashlib
+import struct
 import time
 from collections.abc import Callable
 from typing import Any
@@ -12,10 +13,12 @@ from scaljax.core.streams import Use
 from scaljax.envs.tables.slots import Slots
 from scaljax.simulators import payouts, sums
 from scaljax.simulators.base import CALL_SECONDS, Played
-from scaljax.simulators.leap.search import leap
+from scaljax.simulators.leap.search import Search
 from scaljax.simulators.records import Record, of_steps
 from scaljax.simulators.walk import Walk
 from scaljax.simulators.world import World
+
+_ALIGNMENT, _LARGE = 64, 2**18
 
 
 class Leaper:
@@ -28,66 +31,85 @@ class Leaper:
         self, world: World, slots: Slots, policies: Callable[[], Any], halt: np.ndarray
     ) -> None:
         """`policies` gives the lanes' in float64: an episode's 31 bits are too few for a leap."""
-        self._policies = policies
-        self._world, self._slots, self._halt = world, slots, halt
-        self._form: Record | None = None
+        self._policies, self._world, self._slots = policies, world, slots
+        self._search = Search(slots.successors, slots.probabilities, halt)
+        self._latest: Record | None = None
 
     def wait(self) -> None:
         """Nothing to wait for: Numba compiles within the first call."""
 
     def __call__(self, walks: Walk, times: np.ndarray, pauses: np.ndarray) -> Played:
-        walks = jax.tree.map(lambda x: x if isinstance(x, np.ndarray) else np.array(x), walks)
-        (position, _, episode), deadline = walks, time.monotonic() + CALL_SECONDS
-        form = self._form = self._form or self._record(walks, 0)
-        rows, policies = np.empty((*times.shape, len(form.values))), np.array(self._policies())
+        walks = jax.tree.map(lambda x: x if isinstance(x, np.ndarray) else _writable(x), walks)
+        (position, counts, episode), deadline = walks, time.monotonic() + CALL_SECONDS
+        policies, passed = np.array(self._policies()), []
         for lane in np.flatnonzero((position.t < times[:, -1]) & ~episode.over).tolist():
-            for index, until in enumerate(times[lane].tolist()):
-                self._leap(walks, lane, policies[lane], until)
-                if position.t[lane] < until:
+            ahead = times[lane].tolist()
+            for index, until in enumerate(ahead):
+                if self._leap(walks, lane, policies[lane], until) < until:
                     break
-                rows[lane, index] = self._record(walks, lane).values
-                if episode.over[lane] or until == times[lane, -1] or time.monotonic() > deadline:
+                paid = None if counts.sums is None else counts.sums[lane].copy()
+                passed.append((lane, index, counts.limit[lane] - counts.left[lane], paid))
+                if episode.over[lane] or until == ahead[-1] or time.monotonic() > deadline:
                     break
             if time.monotonic() > deadline:
                 break
-        return Played(walks, Record(rows, form.layout))
+        return Played(walks, self._records(walks, times.shape, passed))
 
-    def _record(self, walks: Any, lane: int) -> Record:
-        position, counts, _ = walks
-        one = position._replace(env=(), pair=position.pair[lane], reward=np.nan)
-        paid = None if counts.sums is None else counts.sums[lane]
-        return Record.of(
-            of_steps(self._world, one, counts.limit[lane] - counts.left[lane], paid), np
-        )
+    def _records(self, walks: Any, shape: tuple[int, ...], passed: list[Any]) -> Record:
+        """Those of a whole call at once, from each one's lane, index, visits and rewards."""
+        if not passed and self._latest is not None:  # Only its layout will be read.
+            return self._latest
+        counts = walks.counts
+        stand_in = 0, 0, counts.left[0] * 0, None if counts.sums is None else counts.sums[0]
+        lanes, indices, visits, paid = map(np.array, zip(*passed or [stand_in], strict=True))
+        last = walks.position._replace(env=(), pair=walks.position.pair[lanes], reward=np.nan)
+        fields = of_steps(self._world, last, visits, None if counts.sums is None else paid)
+        rows = np.empty((*shape, len(fields)))
+        for column, values in enumerate(fields.values()):
+            rows[lanes, indices, column] = values
+        self._latest = Record(rows, tuple((name, ()) for name in fields))
+        return self._latest
 
-    def _leap(self, walks: Any, lane: int, policy: np.ndarray, until: int) -> None:
-        """Carry one seed on, in place."""
-        (position, counts, episode), slots = walks, self._slots
-        t, ends = int(position.t[lane]), int(episode.ends[lane])
+    def _leap(self, walks: Any, lane: int, policy: np.ndarray, until: int) -> int:
+        """Carry one seed on, in place. Returns its clock."""
+        position, counts, episode = walks
+        t, ends = position.t.item(lane), episode.ends.item(lane)
         if position.fault[lane, 0]:  # Its policy may be no policy, and nothing later is reported.
             position.t[lane] = until
-            return
-        moment = position.streams[lane, Use.LEAPS], episode.number[lane], t
-        keys = np.frombuffer(hashlib.sha256(np.array(moment, "<u8").tobytes()).digest(), "<u8")
-        made = leap(
-            slots.successors,
-            slots.probabilities,
-            policy / policy.sum(1, keepdims=True),
-            position.env[lane],
-            counts.left[lane].reshape(self._world.shape),
+            return until
+        moment = position.streams.item(lane, Use.LEAPS), episode.number.item(lane), t
+        keys = struct.unpack("<4Q", hashlib.sha256(struct.pack("<3Q", *moment)).digest())
+        taken = counts.transitions[lane]
+        taken = taken if counts.sums is None else np.zeros_like(taken)
+        made = self._search.leap(
+            policy,
+            position.env.item(lane),
+            counts.left[lane],
+            taken,
             min(until, ends) - t,
-            episode.after[lane],
-            int(keys[0]),
-            self._halt,
+            episode.after.item(lane),
+            keys[0],
         )
         if made.halted:
-            return
-        position.t[lane], position.env[lane] = t + made.steps, made.state
-        episode.over[lane] = made.stopped or t + made.steps == ends
-        counts.transitions[lane] += made.counts.ravel()
-        counts.left[lane] -= made.counts.sum(-1).ravel()
+            return t
+        t += made.steps
+        position.t[lane], position.env[lane] = t, made.state
+        episode.over[lane] = made.stopped or t == ends
         if counts.sums is not None:
-            drawn = payouts.totals(slots, made.counts, int(keys[1]))
+            counts.transitions[lane] += taken
+            drawn = payouts.totals(self._slots, taken.reshape(*self._world.shape, -1), keys[1])
             for table, paid in zip((counts.sums, counts.squares), drawn, strict=True):
                 if table is not None:
                     table[lane].real, table[lane].imag = sums.plus(table[lane], paid.ravel())
+        return t
+
+
+def _writable(array: Any) -> np.ndarray:
+    """A copy. If it is large, it is aligned so that XLA reads it in place at each plan."""
+    array = np.asarray(array)
+    if array.nbytes < _LARGE:
+        return array.copy()
+    space = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
+    copy = np.ndarray(array.shape, array.dtype, space, -space.ctypes.data % _ALIGNMENT)
+    copy[...] = array
+    return copy

@@ -29,11 +29,11 @@ class Record:
     layout: Layout = field(metadata={"static": True})
 
     @classmethod
-    def of(cls, fields: dict[str, Any], xp: Any = jnp) -> "Record":
+    def of(cls, fields: dict[str, Any]) -> "Record":
         """Pack one seed's fields."""
-        arrays = {name: xp.asarray(value, float) for name, value in fields.items()}
+        arrays = {name: jnp.asarray(value, float) for name, value in fields.items()}
         layout = tuple((name, array.shape) for name, array in arrays.items())
-        return cls(xp.concatenate([array.ravel() for array in arrays.values()]), layout)
+        return cls(jnp.concatenate([array.ravel() for array in arrays.values()]), layout)
 
     def named(self) -> dict[str, np.ndarray]:
         """The fields, each with the leading axes of `values`."""
@@ -46,7 +46,7 @@ class Record:
 
 
 def of_steps(world: World, position: Position, visits: Any, rewards: Any) -> dict[str, Any]:
-    """The curves that every learner has, and the last step. In NumPy or in JAX."""
+    """The curves that every learner has, and the last step. In JAX, or in NumPy for many."""
     fields = {
         "reward": sums.total(sums.of_pairs(world, rewards, visits)),
         "step_state": position.pair // world.shape[1],
@@ -54,7 +54,7 @@ def of_steps(world: World, position: Position, visits: Any, rewards: Any) -> dic
         "step_reward": position.reward,
     }
     if world.gaps is not None:
-        fields["gap_regret"] = (visits * world.gaps).sum()
+        fields["gap_regret"] = (visits * world.gaps).sum(-1)
     point = [x.ravel() for x in jax.tree.leaves(position.env) if x.dtype.kind == "f"]
     if 0 < sum(x.size for x in point) <= _MAX_COORDINATES:
         fields["step_position"] = jnp.concatenate([x.astype(float) for x in point])

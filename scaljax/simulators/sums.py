@@ -44,4 +44,4 @@ def of_pairs(world: World, sums: Any, visits: Any, power: int = 1) -> Any:
 def total(terms: Any) -> Any:
     """Their sum, rounded once: whole parts add up exactly, to 2⁵³."""
     whole = terms.round()
-    return whole.sum() + (terms - whole).sum()
+    return whole.sum(-1) + (terms - whole).sum(-1)

@@ -10,15 +10,37 @@ import pytest
 from scipy import stats
 
 from scaljax.simulators.leap import search, settling
-from scaljax.simulators.leap.chain import chain_of
 from scaljax.simulators.leap.compiling import inlined, inner
-from scaljax.simulators.leap.search import NO_LIMIT, leap
+from scaljax.simulators.leap.search import Search
 from scaljax.simulators.leap.settling import settle
-from scaljax.simulators.leap.stacks import AHEAD, NONE, Stacks, move, rewind, walk
+from scaljax.simulators.leap.stacks import AHEAD, NONE, move, rewind, walk
+from scaljax.simulators.walk import NEVER as NO_LIMIT
 
 GO = np.zeros(1, bool)
 LEVEL = 1e-4
 KINDS = ["plain", "periodic", "transient", "multichain", "decomposable", "rare", "one state"]
+
+
+def leap(within, policy, state, allowance, steps, after, key):
+    """The fields of a `Leap`, and its counts [S, A, K]."""
+    policy, left = np.array(policy, float), np.array(allowance).ravel()
+    counts = np.zeros(within._shape, int)
+    made = within.leap(policy, state, left, counts.ravel(), steps, after, key)
+    assert (left == np.ravel(allowance) - counts.sum(2).ravel()).all()
+    return types.SimpleNamespace(counts=counts, **made._asdict())
+
+
+class Dealt(Search):
+    """With single cards laid on each stack, whose `slots` a plain walk can follow too."""
+
+    def __init__(self, to, p, rng, depth, stride):
+        super().__init__(to, p, GO)
+        self.rng, self.depth, self.stride = rng, depth, stride
+
+    def _lay_out(self, *arguments):
+        super()._lay_out(*arguments)
+        self.slots = self.stacks.edges["slot"][deal(self.stacks, self.rng, self.depth)]
+        return self.stride
 
 
 def random_mdp(rng, kind):
@@ -92,12 +114,10 @@ def disagreements(kind, trials, depth=12_000):
         steps, after, stride = int(rng.integers(depth)), bool(trial % 2), int(rng.choice([1, 3, 9]))
         if kind == "wells":  # Long enough to change wells often, and to chart several at once.
             allowance[:], steps, stride = depth // 4, depth, 1
-        stacks = Stacks.of(*chain_of(to, p, policy), allowance, trial)
-        slots = stacks.edges["slot"][deal(stacks, rng, depth)]
-        policy.flags.writeable = False
-        got = search._leap_over(stacks, to.shape, policy, 0, steps, after, stride, GO)
-        walked = plain_walk(to, slots, 0, allowance, steps, after)
-        if (got.counts.ravel().tolist(), *got[1:5]) != walked:
+        dealt = Dealt(to, p, rng, depth, stride)
+        got = leap(dealt, policy, 0, allowance, steps, after, trial)
+        walked = plain_walk(to, dealt.slots, 0, allowance, steps, after)
+        if (got.counts.ravel().tolist(), got.state, got.steps, got.stopped, got.last) != walked:
             yield trial
 
 
@@ -128,19 +148,20 @@ def test_settling_any_guess_among_bags_gives_the_walk():
         rng = np.random.default_rng(trial)
         to, p, policy = random_mdp(rng, "plain")
         to[..., -1] = rng.integers(0, np.maximum(np.arange(len(to)), 1))[:, None]  # A way home.
-        stacks = Stacks.of(*chain_of(to, p, policy), np.full(policy.shape, NO_LIMIT), trial)
-        guesses = rng.integers(-300, 500, (4, len(to)))
-        sink, settled = np.arange(len(to)) == 0, np.zeros(len(stacks.edges), int)
+        within = Search(to, p, GO)
+        within._lay_out(policy, np.full(policy.size, NO_LIMIT), trial)
+        stacks, guesses = within.stacks, rng.integers(-300, 500, (4, len(to)))
+        sink, settled = np.arange(len(to)) == 0, np.zeros(stacks.first[-1], int)
         assert settle_then_walk(stacks, guesses, sink, GO.view("u1"), settled) == (True, 0)
-        assert (stacks.edges["taken"] == settled).all()
+        assert (stacks.edges["taken"][: len(settled)] == settled).all()
 
 
 def leaps(to, p, runs, steps, allowance=NO_LIMIT, after=False):
     """Leaps from state 0 of a chain with one action."""
     to, p = np.array(to, np.int32)[:, None], np.array(p, float)[:, None]
     allowance = np.broadcast_to(allowance, len(to))[:, None]
-    policy = np.ones((len(to), 1))
-    return [leap(to, p, policy, 0, allowance, steps, after, key, GO) for key in range(runs)]
+    within, policy = Search(to, p, GO), np.ones((len(to), 1))
+    return [leap(within, policy, 0, allowance, steps, after, key) for key in range(runs)]
 
 
 @pytest.mark.parametrize("steps", [10**9, 10**12, 10**15, 2**53])
@@ -173,8 +194,8 @@ def test_a_rare_pair_ends_the_walk_at_a_gamma_time(rare, after):
 
 def test_a_mixed_policy_stops_at_a_negative_binomial_count():
     to, p, policy = np.zeros((1, 2, 2), np.int32), [[[0.5, 0.5], [0, 1]]], [[0.75, 0.25]]
-    allowance = [[NO_LIMIT, 10**12]]
-    runs = [leap(to, p, policy, 0, allowance, 10**15, True, key, GO) for key in range(2000)]
+    within, allowance = Search(to, p, GO), [[NO_LIMIT, 10**12]]
+    runs = [leap(within, policy, 0, allowance, 10**15, True, key) for key in range(2000)]
     assert all(run.counts[0, 1].tolist() == [0, 10**12] and run.last == 3 for run in runs)
     others = [run.counts[0, 0].sum() for run in runs]
     assert stats.kstest(others, "norm", (3e12, np.sqrt(12e12))).pvalue > LEVEL
@@ -256,13 +277,25 @@ def test_a_key_gives_one_result_in_any_thread_after_any_work():
             assert (again.counts == first.counts).all()
 
 
+@pytest.mark.parametrize("kind", [*KINDS, "wells"])
+def test_a_leap_is_not_steered_by_those_before_it(kind):
+    for trial in range(10):
+        rng = np.random.default_rng(trial)
+        to, p, _ = random_mdp(rng, kind)
+        used = Search(to, p, GO)
+        for key in range(6):
+            policy = np.eye(to.shape[1])[rng.integers(to.shape[1], size=len(to))]
+            given = policy, key % len(to), np.full(policy.size, 10**8), 10**9, key % 2 == 0, key
+            assert (leap(used, *given).counts == leap(Search(to, p, GO), *given).counts).all()
+
+
 @pytest.mark.parametrize("dtype", [bool, np.int64])
 def test_another_thread_can_halt_a_walk(dtype):
     s, halt = np.arange(100_000), np.zeros(1, dtype)  # A ring too wide to cross in a leap.
     to, p = (np.c_[s - 1, s + 1] % len(s))[:, None], np.full((len(s), 1, 2), 0.5)
     threading.Timer(0.1, halt.fill, [1]).start()
-    run = leap(to, p, p.sum(2), 0, np.full((len(s), 1), NO_LIMIT), 10**15, False, 0, halt)
-    assert run.halted
+    run = leap(Search(to, p, halt), p.sum(2), 0, np.full(len(s), NO_LIMIT), 10**15, False, 0)
+    assert run.halted and not run.counts.any()
 
 
 @pytest.mark.parametrize(
@@ -274,15 +307,15 @@ def test_another_thread_can_halt_a_walk(dtype):
         ({"policy": [[0.0]]}, "state 0: .* sum to 1"),
         ({"policy": [[0.5, 0.5]]}, "shape"),
         ({"state": 1}, "state must"),
-        ({"allowance": [[-1]]}, "allowance must"),
+        ({"allowance": [[-1]]}, "no allowance may be negative"),
         ({"steps": 2**53 + 1}, "steps must"),
     ],
 )
 def test_bad_input_is_refused(change, cause):
     good = {"successors": [[[0]]], "probabilities": [[[1.0]]], "policy": [[1.0]], "state": 0}
-    good |= {"allowance": [[1]], "steps": 1, "after": False, "key": 0, "halt": GO}
+    good |= {"allowance": [[1]], "steps": 1, "after": False, "key": 0} | change
     with pytest.raises(ValueError, match=cause):
-        leap(**good | change)
+        leap(Search(good.pop("successors"), good.pop("probabilities"), GO), **good)
 
 
 def altered(function, **callees):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scaljax.simulators.leap.compiling import entry, inner
+from scaljax.simulators.leap.compiling import inner
 from scaljax.simulators.leap.samplers import draw_uniform
 
 EDGE = np.dtype(
@@ -20,22 +20,6 @@ _TOLERANCE = 1e-5
 """How far from 1 a state's edges may sum: enough for a float32 policy."""
 
 
-def chain_of(
-    successors: np.ndarray, probabilities: np.ndarray, policy: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The edges of positive probability, and `first`: state s has first[s] to first[s + 1] − 1."""
-    states, actions, slots = successors.shape
-    edges = np.empty(np.count_nonzero(policy) * slots, EDGE)
-    first = np.zeros(states + 1, np.int64)
-    bad = _fill(successors, probabilities, policy, edges, first, np.empty(actions * slots, int))
-    if bad >= 0:
-        raise ValueError(
-            f"state {bad}: the policy and the transitions must be probabilities that sum to 1, "
-            f"and the successors must be states from 0 to {states - 1}"
-        )
-    return edges[: first[-1]], first
-
-
 @inner
 def draw_edge(rng: np.ndarray, edges: np.ndarray, first: int, width: int) -> int:
     """One of a state's edges, each with its probability."""
@@ -45,8 +29,8 @@ def draw_edge(rng: np.ndarray, edges: np.ndarray, first: int, width: int) -> int
     return first + column + (u - column >= edge.keep) * (edge.alias - first - column)
 
 
-@entry
-def _fill(
+@inner
+def fill(
     successors: np.ndarray,
     probabilities: np.ndarray,
     policy: np.ndarray,
@@ -54,7 +38,10 @@ def _fill(
     first: np.ndarray,
     queue: np.ndarray,
 ) -> int:
-    """Returns the first state that is malformed, or −1."""
+    """Write the edges of positive probability: state s gets first[s] to first[s + 1] − 1.
+
+    Returns the first state that is malformed, or −1.
+    """
     states, actions, slots = successors.shape
     end = first[0]
     for s in range(states):

@@ -64,6 +64,20 @@ class Chart(NamedTuple):
 
 
 @inner
+def clear(chart: Chart) -> None:
+    """Forget the last chain, so that it cannot steer the search of the next."""
+    excursion, chart.system.status[0], chart.system.status[1] = chart.excursion[0], 0, 0
+    excursion.roots = excursion.root = 0
+    excursion.slowest = excursion.length = excursion.variance = excursion.leak = 0.0
+    for i in range(MAX_ROOTS):
+        chart.roots[i] = chart.exits[0, i] = chart.exits[1, i] = 0
+    for s in range(len(chart.sink)):
+        chart.sink[s], chart.order[s], chart.rows[s] = True, 0, 0
+        chart.visits[s] = chart.moves[s] = 0.0
+        chart.work[0, s] = chart.work[1, s] = chart.work[2, s] = 0.0
+
+
+@inner
 def survey(
     chart: Chart, stacks: Stacks, root: int, rank: int, patience: float, halt: np.ndarray
 ) -> None:

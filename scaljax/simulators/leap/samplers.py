@@ -29,8 +29,8 @@ def generator(key: int) -> np.ndarray:
     key = operator.index(key)
     if not -(2**63) <= key < 2**64:
         raise ValueError(f"key must fit in 64 bits, not {key}")
-    rng = np.array([key % 2**64] * 3 + [1], np.uint64)
-    _warm_up(rng)
+    rng = np.empty(4, np.uint64)
+    seed(rng, np.uint64(key % 2**64))
     return rng
 
 
@@ -223,7 +223,9 @@ def _draw_gamma(rng: np.ndarray, shape: float) -> float:
 
 
 @entry
-def _warm_up(rng: np.ndarray) -> None:
+def seed(rng: np.ndarray, key: np.uint64) -> None:
+    """Set a generator's four words."""
+    rng[0], rng[1], rng[2], rng[3] = key, key, key, np.uint64(1)
     for _ in range(20):  # Neighbouring keys must give unrelated streams.
         draw_uniform(rng)
 

@@ -6,14 +6,12 @@ this file only chooses guesses, and bears on time alone.
 """
 
 import math
-import operator
 from typing import NamedTuple
 
 import numpy as np
 
 from scaljax.simulators.leap.aiming import Limits, aim, approach
-from scaljax.simulators.leap.chain import chain_of
-from scaljax.simulators.leap.chart import Chart, focus, survey
+from scaljax.simulators.leap.chart import Chart, clear, focus, survey
 from scaljax.simulators.leap.compiling import entry, halted, inlined, inner
 from scaljax.simulators.leap.samplers import MAX_COUNT
 from scaljax.simulators.leap.settling import settle
@@ -23,6 +21,7 @@ from scaljax.simulators.leap.stacks import (
     NONE,
     Stacks,
     accept,
+    lay_out,
     peek,
     rewind,
     walk,
@@ -30,7 +29,6 @@ from scaljax.simulators.leap.stacks import (
 from scaljax.simulators.leap.wells import balance, divide
 
 MAX_STEPS = MAX_COUNT
-NO_LIMIT = 2**62
 
 _LONGEST_WALK = 2**20
 """The plain steps between two looks at `halt`."""
@@ -43,57 +41,76 @@ _SLOWEST_WELL = 1e12
 class Leap(NamedTuple):
     """What a walk did."""
 
-    counts: np.ndarray
-    """[S, A, K]: how often it took each slot."""
     state: int
     steps: int
     stopped: bool
     """Whether an allowance ended it."""
     last: int
-    """The flat index in `counts` of its last step, or −1 if it took none."""
+    """The flat slot of its last step, or −1 if it took none."""
     halted: bool
-    """Whether it gave up. The other fields then follow no law, and must be discarded."""
+    """Whether it gave up. It has then changed nothing, and the other fields follow no law."""
 
 
-def leap(
-    successors: np.ndarray,
-    probabilities: np.ndarray,
-    policy: np.ndarray,
-    state: int,
-    allowance: np.ndarray,
-    steps: int,
-    after: bool,
-    key: int,
-    halt: np.ndarray,
-) -> Leap:
-    """Draw the counts of a walk under `policy` from `state`, with the law of taking its steps.
+class Search:
+    """Leaps in one MDP, on one thread. They share their memory, to spend little time in Python.
 
     `successors` and `probabilities` have shape [S, A, K], where a slot of probability 0 is unused.
-    The walk ends after `steps`, or just before it would play a pair more often than `allowance`
-    lets it. With `after`, it also ends just after a play that uses up an allowance. The result
-    depends on the arguments alone, unless another thread sets the one element of `halt`.
+    Another thread may set the one element of `halt`.
     """
-    successors, allowance = _plain(successors, np.int32), _plain(allowance, np.int64)
-    probabilities, policy = _plain(probabilities, np.float64), _plain(policy, np.float64)
-    state, steps, shape = operator.index(state), operator.index(steps), successors.shape
-    if (len(shape), probabilities.shape, policy.shape, allowance.shape) != (
-        3,
-        shape,
-        *[shape[:2]] * 2,
-    ):
-        raise ValueError(
-            "successors and probabilities must have one shape [S, A, K], and policy and allowance "
-            f"[S, A], not {shape}, {probabilities.shape}, {policy.shape} and {allowance.shape}"
-        )
-    if not 0 <= state < len(policy):
-        raise ValueError(f"state must be from 0 to {len(policy) - 1}, not {state}")
-    if not 0 <= steps <= MAX_STEPS:
-        raise ValueError(f"steps must be from 0 to 2**53, not {steps}")
-    if allowance.min() < 0 or allowance.max() > NO_LIMIT:
-        raise ValueError("allowance must be from 0 to 2**62")
-    stacks = Stacks.of(*chain_of(successors, probabilities, policy), allowance, key)
-    stride = 100 + 3 * len(stacks.edges) + 20 * len(policy)
-    return _leap_over(stacks, shape, policy, state, steps, bool(after), stride, halt)
+
+    def __init__(self, successors: np.ndarray, probabilities: np.ndarray, halt: np.ndarray) -> None:
+        self._table = _plain(successors, np.int32), _plain(probabilities, np.float64)
+        self._shape, other = (table.shape for table in self._table)
+        if len(other) != 3 or other != self._shape:
+            raise ValueError(
+                f"successors and probabilities must have one shape [S, A, K], not {self._shape} "
+                f"and {other}"
+            )
+        edges = int(np.count_nonzero(probabilities))
+        self.stacks, self._halt = Stacks.empty(other, edges), halt.view(np.uint8)
+        self._charts = Chart.empty(other[0], edges), Chart.empty(other[0], edges)
+        self._spare = np.empty(len(self.stacks.room), bool)
+
+    def leap(
+        self,
+        policy: np.ndarray,
+        state: int,
+        allowance: np.ndarray,
+        counts: np.ndarray,
+        steps: int,
+        after: bool,
+        key: int,
+    ) -> Leap:
+        """Draw the counts of a walk under `policy` from `state`, with the law of taking its steps.
+
+        They are added to `counts` [S·A·K] and taken from `allowance` [S·A]. The walk ends after
+        `steps`, or just before it would play a pair more often than `allowance` lets it. With
+        `after`, it also ends just after a play that uses up an allowance. The result depends on
+        the arguments alone.
+        """
+        states, actions, slots = self._shape
+        shapes = policy.shape, allowance.shape, counts.shape
+        if shapes != ((states, actions), (states * actions,), (states * actions * slots,)):
+            raise ValueError(f"policy, allowance and counts of shapes {shapes} do not fit the MDP")
+        if not 0 <= state < states:
+            raise ValueError(f"state must be from 0 to {states - 1}, not {state}")
+        if not 0 <= steps <= MAX_STEPS:
+            raise ValueError(f"steps must be from 0 to 2**53, not {steps}")
+        stride = self._lay_out(policy, allowance, key)
+        limits = Limits(policy, self._spare, after, stride, self._halt)
+        state, t, stopped, last = _search(self.stacks, *self._charts, limits, state, steps, counts)
+        if ended := stopped or t == steps:
+            allowance[:] = self.stacks.room
+        return Leap(state, t, stopped, last, not ended)
+
+    def _lay_out(self, policy: np.ndarray, allowance: np.ndarray, key: int) -> int:
+        """Returns the stride."""
+        if (bad := lay_out(self.stacks, *self._table, policy, allowance, np.uint64(key))) >= 0:
+            raise ValueError(
+                f"state {bad}: the policy and the transitions must be probabilities that sum to 1, "
+                f"the successors must be states, and no allowance may be negative"
+            )
+        return 100 + 3 * int(self.stacks.first[-1]) + 20 * len(policy)
 
 
 def _plain(array: np.ndarray, dtype: type) -> np.ndarray:
@@ -103,29 +120,21 @@ def _plain(array: np.ndarray, dtype: type) -> np.ndarray:
     return view
 
 
-def _leap_over(
-    stacks: Stacks,
-    shape: tuple[int, ...],
-    policy: np.ndarray,
-    state: int,
-    steps: int,
-    after: bool,
-    stride: int,
-    halt: np.ndarray,
-) -> Leap:
-    limits = Limits(policy, (stacks.room > 0) & after, after, stride, halt.view(np.uint8))
-    chart, wells = (Chart.empty(len(policy), len(stacks.edges)) for _ in range(2))
-    state, t, stopped, last = _search(stacks, chart, wells, limits, state, steps)
-    counts = np.zeros(shape, np.int64)
-    counts.put(stacks.edges["slot"], stacks.edges["taken"])
-    return Leap(counts, state, t, stopped, last, not stopped and t < steps)
-
-
 @entry
 def _search(
-    stacks: Stacks, chart: Chart, wells: Chart, limits: Limits, s: int, steps: int
+    stacks: Stacks,
+    chart: Chart,
+    wells: Chart,
+    limits: Limits,
+    s: int,
+    steps: int,
+    counts: np.ndarray,
 ) -> tuple[int, int, bool, int]:
     """Walk and leap in turn. Each leap that gains nothing doubles the walk that follows it."""
+    clear(chart)
+    clear(wells)
+    for pair in range(len(stacks.room)):
+        limits.spare[pair] = limits.after and stacks.room[pair] > 0
     excursion, stride = chart.excursion[0], limits.stride
     t, stopped, last, until = 0, False, NONE, NONE
     stretch, walked, wait = stride // 8 + 1, 0, stride
@@ -172,6 +181,8 @@ def _search(
                     continue
                 charted = t
             until = excursion.root
+    for e in range(stacks.first[-1] if stopped or t == steps else 0):
+        counts[stacks.edges[e].slot] += stacks.edges[e].taken
     return s, t, stopped, last
 
 

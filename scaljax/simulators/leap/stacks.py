@@ -5,14 +5,13 @@ is one card, or a bag: counts by edge, whose order is not drawn yet. Past the la
 nothing is drawn. The cards BEHIND are on trial: `accept` makes them part of the walk.
 """
 
-import threading
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from scaljax.simulators.leap.chain import draw_edge
-from scaljax.simulators.leap.compiling import inner
-from scaljax.simulators.leap.samplers import draw_binomial, draw_poisson, draw_uniform, generator
+from scaljax.simulators.leap.chain import EDGE, draw_edge, fill
+from scaljax.simulators.leap.compiling import entry, inner
+from scaljax.simulators.leap.samplers import draw_binomial, draw_poisson, draw_uniform, seed
 
 # NumPy's integers, because Numba compiles a function anew for each Python constant passed to it.
 BEHIND: Any = np.int64(0)
@@ -37,11 +36,9 @@ NODE = np.dtype([("next", "i4"), ("card", "i4")])
 POOL = np.dtype([("nodes", "i8"), ("cells", "i8"), ("spare", "i8"), ("free", "i8")])
 """The nodes and cells ever used, a list of nodes to use again, and how many nodes are to be had."""
 
-_memory = threading.local()
-
 
 class Stacks(NamedTuple):
-    """All the randomness of one call, and the cursors in it."""
+    """All the randomness of one leap, and the cursors in it."""
 
     edges: np.ndarray
     states: np.ndarray
@@ -54,19 +51,55 @@ class Stacks(NamedTuple):
     pool: np.ndarray
     rng: np.ndarray
 
+    first: np.ndarray
+    queue: np.ndarray
+    """Both for `fill` to work in."""
+
     @classmethod
-    def of(cls, edges: np.ndarray, first: np.ndarray, allowance: np.ndarray, key: int) -> "Stacks":
-        """Stacks with nothing drawn. They take over the memory of this thread's last ones."""
-        states = np.zeros(len(first) - 1, STATE)
-        states["first"], states["width"], states["spare_bag"] = first[:-1], np.diff(first), NONE
-        # A page costs nothing until it is touched, and touching it anew in each call would.
-        cells = min(512 * (len(edges) + len(states)), MAX_CELLS)
-        if not hasattr(_memory, "cells") or len(_memory.cells) < cells:
-            _memory.nodes, _memory.cells = np.empty(MAX_NODES, NODE), np.empty(cells, np.int64)
-        top, pool = np.full((len(states), 2), NONE), np.array([(0, 0, NONE, MAX_NODES)], POOL)
-        room = allowance.astype(np.int64, order="C").reshape(-1)
-        nodes = _memory.nodes
-        return cls(edges, states, top, room, nodes, _memory.cells[:cells], pool, generator(key))
+    def empty(cls, shape: tuple[int, ...], edges: int) -> "Stacks":
+        """Space for any chain on [S, A, K] slots. A page costs nothing until it is touched."""
+        states, actions, slots = shape
+        return cls(
+            np.empty(edges, EDGE),
+            np.empty(states, STATE),
+            np.empty((states, 2), np.int64),
+            np.empty(states * actions, np.int64),
+            np.empty(MAX_NODES, NODE),
+            np.empty(min(512 * (edges + states), MAX_CELLS), np.int64),
+            np.empty(1, POOL),
+            np.empty(4, np.uint64),
+            np.zeros(states + 1, np.int64),
+            np.empty(actions * slots, np.int64),
+        )
+
+
+@entry
+def lay_out(
+    stacks: Stacks,
+    successors: np.ndarray,
+    probabilities: np.ndarray,
+    policy: np.ndarray,
+    allowance: np.ndarray,
+    key: np.uint64,
+) -> int:
+    """Make these the stacks of a policy's chain, with nothing drawn.
+
+    Returns the first state that is malformed, or −1.
+    """
+    first, pool = stacks.first, stacks.pool[0]
+    bad = fill(successors, probabilities, policy, stacks.edges, first, stacks.queue)
+    for s in range(len(stacks.states)):
+        state = stacks.states[s]
+        state.first, state.width, state.spare_bag = first[s], first[s + 1] - first[s], NONE
+        state.trial = state.surplus = state.visits = state.mark = 0
+        stacks.top[s, BEHIND] = stacks.top[s, AHEAD] = NONE
+    for pair in range(len(allowance)):
+        stacks.room[pair] = allowance[pair]
+        if allowance[pair] < 0:
+            bad = pair // policy.shape[1]
+    pool.nodes, pool.cells, pool.spare, pool.free = 0, 0, NONE, MAX_NODES
+    seed(stacks.rng, key)
+    return bad
 
 
 @inner
