@@ -76,6 +76,16 @@ def test_a_tuning(scaljax, tmp_path):
     assert str(folder / "sensitivity.png") in scaljax("plot", folder)[1]
 
 
+@pytest.mark.filterwarnings("ignore:.*extend the grid")
+def test_a_variant_goes_to_a_subfolder(scaljax, tmp_path):
+    file, folder = tmp_path / "a.toml", tmp_path / "out"
+    file.write_text(TUNING + "also.many.spaces.S.bonus_scale = [0.01, 0.1, 1]")
+    assert "The variant many" in scaljax("run", file, "--dry-run")[1]
+    assert scaljax("run", file, "--evaluation-seeds", 2, "--out", folder)[0] == 0
+    for path, trials in ((folder, 2), (folder / "many", 3)):
+        assert pd.read_csv(path / "summary.csv").loc[0, ["trials", "n"]].tolist() == [trials, 2]
+
+
 def test_merge(scaljax, tmp_path):
     a, b = tmp_path / "a", tmp_path / "b"
     for folder, seeds in ((a, [0, 1]), (b, [1, 2])):

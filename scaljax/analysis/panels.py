@@ -25,7 +25,7 @@ from matplotlib.legend import Legend
 from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter
 
-from scaljax.analysis import legends
+from scaljax.analysis import legends, selection
 from scaljax.analysis.text import (
     Label,
     Labels,
@@ -119,7 +119,7 @@ class Page:
         """
         shown = np.atleast_1d(self.results["agent"]).tolist()
         configuration = json.loads(self.results.attrs.get("configuration", "{}"))
-        twins = {f"{label} (untuned)": label for label in configuration.get("tuning", ())}
+        twins = selection.untuned_twins(self.results)
         study = [twins.get(label, label) for label in (*configuration.get("agents", ()), *shown)]
         learner, cycle = twins.get(agent, agent), [*rcParams["axes.prop_cycle"]]
         place = [*dict.fromkeys(study)].index(learner)
@@ -186,9 +186,17 @@ class Page:
 
 @contextmanager
 def panels(
-    results: xr.Dataset, count: int, ax: Any, look: Look, columns: int | None = None
+    results: xr.Dataset,
+    count: int,
+    ax: Any,
+    look: Look,
+    columns: int | None = None,
+    text_lines: int = 0,
 ) -> Iterator[Page]:
-    """`count` panels, on the caller's axes or on a new figure, and afterwards their legend."""
+    """`count` panels, on the caller's axes or on a new figure, and afterwards their legend.
+
+    Unless the user gives a height, a panel has room for `text_lines` labels above each other.
+    """
     for name in look.keys() - Look.__annotations__.keys():
         raise TypeError(str(unknown("option", name, Look.__annotations__)))
     figsize, legend = look.get("figsize"), look.get("legend", True)
@@ -197,6 +205,10 @@ def panels(
         raise unknown("legend", legend, Legend.codes)
     if ax is None:
         columns, size = _layout(count, columns, figsize)
+        if figsize is None or isinstance(figsize, str):
+            points = rcParams["font.size"] if figsize is None or _is_set("font.size") else 8
+            needed = math.ceil(count / columns) * (1.3 * text_lines + 5) * points / 72
+            size = size[0], max(size[1], needed if text_lines else 0)
         # Made outside rc_context, which would undo what a notebook's backend sets as it loads.
         figure = pyplot.figure(figsize=size, layout="constrained")
     else:

@@ -26,6 +26,7 @@ from matplotlib.figure import Figure
 from scaljax.analysis import intervals, lines, selection
 from scaljax.analysis.panels import Look, panels
 from scaljax.analysis.sensitivity import sensitivity
+from scaljax.analysis.standings import standings
 from scaljax.analysis.state_plots import policy, regret_by_state, visits
 from scaljax.analysis.text import Math, number, short
 
@@ -40,6 +41,7 @@ __all__ = [
     "regret_by_state",
     "reward",
     "sensitivity",
+    "standings",
     "visits",
 ]
 

@@ -1,5 +1,6 @@
 """Picking a variable out of the results, and walking over its cells."""
 
+import json
 import math
 from collections.abc import Iterator, Sequence
 from itertools import product
@@ -46,6 +47,12 @@ def sharpest(results: xr.Dataset) -> str:
         ):
             return name
     return "reward"
+
+
+def untuned_twins(results: xr.Dataset) -> dict[str, str]:
+    """The label that each tuned learner has as it was given, mapped to its own."""
+    configuration = json.loads(results.attrs.get("configuration", "{}"))
+    return {f"{label} (untuned)": label for label in configuration.get("tuning", ())}
 
 
 def _without_repeats(array: xr.DataArray, dim: str) -> xr.DataArray:

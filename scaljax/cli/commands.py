@@ -87,11 +87,11 @@ def run(
     from scaljax.engine.execution import Execution
     from scaljax.study.conduct import conduct
     from scaljax.study.contest import Contest
-    from scaljax.study.experiment import read_design
+    from scaljax.study.experiment import read_designs
     from scaljax.study.tuning import hold
 
     cache_compilations()  # The command owns its process, so it may change JAX's settings.
-    design = read_design(
+    designs = read_designs(
         experiment,
         Execution(device=device and device.value),  # type: ignore[arg-type]
         remote=bool(scheduler),
@@ -101,16 +101,19 @@ def run(
         method=method and method.value,
         skip_invalid=skip_invalid or None,
     )
-    if out is None or dry_run:
-        print(report.forecast(design))
-        return
-    out = out.expanduser()
-    with _cluster(scheduler) as executor:
-        if isinstance(design, Contest):
-            tuned = hold(design, out, progress, executor)
-            print(report.write(tuned.results, out, tuned))
-        else:
-            print(report.write(conduct(design, out, progress, executor), out))
+    with _cluster(None if dry_run else scheduler) as executor:
+        for name, design in designs.items():
+            if name:
+                print(f"\nThe variant {name}")
+            if out is None or dry_run:
+                print(report.forecast(design))
+                continue
+            folder = out.expanduser() / (name or "")
+            if isinstance(design, Contest):
+                tuned = hold(design, folder, progress, executor)
+                print(report.write(tuned.results, folder, tuned))
+            else:
+                print(report.write(conduct(design, folder, progress, executor), folder))
 
 
 @app.command()
@@ -169,7 +172,7 @@ def solve(
 ) -> None:
     """Print the gain, bias span, diameter, Γ and optimal policy of a finite MDP."""
     from scaljax.cli import printing
-    from scaljax.study.experiment import make_env
+    from scaljax.study.recipe import make_env
 
     table: dict[str, Any] = {
         "file" if Path(env).suffix and ":" not in Path(env).name else "name": env

@@ -23,6 +23,8 @@ from scaljax.study.design import Design
 from scaljax.study.tuning import Tuned
 
 _MAX_PANELS = 24
+_MAX_CURVES = 7
+"""With more learners than this, the colours repeat."""
 
 
 def forecast(design: Design | Contest) -> str:
@@ -120,6 +122,9 @@ def _figures(
         yield "reward", plot.reward(results, band=band, log=log, **shared)
         if results["planned_gain"].notnull().any():
             yield "planner", plot.planner(results, band=band, **shared)
+        if results.sizes["agent"] > _MAX_CURVES:
+            wide = sharpest(results) == "gap_regret"
+            yield "standings", plot.standings(results, band=band, log=log or wide, **shared)
         if trials is not None:
             yield "sensitivity", plot.sensitivity(trials, chosen=results, band=band, **shared)
         elif _has("spaces", results) and results["reward"].isel(time=-1).notnull().any():

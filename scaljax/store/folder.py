@@ -20,7 +20,18 @@ from scaljax.store.netcdf import Damaged
 OUTLINE, RESULTS = "study.nc", "results.nc"
 TRIALS = "trials"
 """The subfolder in which a tuning keeps the study of its trials."""
-FIGURES = ("regret", "gap_regret", "reward", "planner", "final", "heatmap", "sensitivity")
+RESERVED = (TRIALS, "work", "earlier")
+"""The subfolders that a study may make."""
+FIGURES = (
+    "regret",
+    "gap_regret",
+    "reward",
+    "planner",
+    "final",
+    "heatmap",
+    "sensitivity",
+    "standings",
+)
 _DERIVED = (
     RESULTS,
     "summary.csv",

@@ -1,12 +1,10 @@
 """Experiment files: a study written down as TOML."""
 
-import inspect
 import os
-import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
-from itertools import product
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +12,17 @@ import xarray as xr
 
 from scaljax.core.checks import checked, unknown
 from scaljax.engine.execution import Execution
-from scaljax.envs import TabularMDP, from_gymnasium
 from scaljax.study.api import Method, execution_of
 from scaljax.study.catalogue import Catalogue, find_experiment
 from scaljax.study.conduct import Folder, conduct
 from scaljax.study.contest import Contest, held_out
 from scaljax.study.design import Design
-from scaljax.study.grid import Axis, axes_of
+from scaljax.study.grid import axes_of
+from scaljax.study.recipe import Recipe, entries_of
 from scaljax.study.request import Request
 from scaljax.study.spaces import own_axes
 from scaljax.study.tuning import hold
+from scaljax.study.variants import variants_of
 
 _DEFAULTS = {
     "seeds": 50,
@@ -34,7 +33,7 @@ _DEFAULTS = {
     "keep_at": (),
 }
 _TABLES = ("env", "envs", "agents", "grid", "spaces", "tune")
-_KEYS = ("description", "horizon", *_DEFAULTS, "skip_invalid", *_TABLES)
+_KEYS = ("description", "horizon", *_DEFAULTS, "skip_invalid", *_TABLES, "also")
 _TUNE = {"evaluation_seeds": 50, "per": (), "untuned": False}
 
 
@@ -46,6 +45,7 @@ def run_file(
     seeds: Any = None,
     evaluation_seeds: Any = None,
     method: Method | None = None,
+    variant: str | None = None,
     progress: bool | None = None,
     executor: Executor | None = None,
     execution: Execution | None = None,
@@ -54,6 +54,7 @@ def run_file(
 
     `horizon`, `seeds`, `evaluation_seeds` and `method` replace the file's own. A file with a
     [tune] table gives the results of the chosen learners, and stores its trials in `out`.
+    `variant` runs the study of that [also.NAME] table, in place of the file's main one.
 
     >>> import os, pathlib
     >>> lines = ["horizon = 1e6", 'env.name = "RiverSwim"', 'agents.mine.name = "UCRL2"']
@@ -63,29 +64,64 @@ def run_file(
     """
     overrides = {"horizon": horizon, "seeds": seeds, "method": method}
     overrides["evaluation_seeds"] = evaluation_seeds
-    design = read_design(file, execution, bool(executor), **overrides)
+    design = read_design(file, execution, bool(executor), variant, **overrides)
     if isinstance(design, Contest):
         return hold(design, out, progress, executor).results
     return conduct(design, out, progress, executor)
 
 
 def read_design(
-    file: Folder, execution: Execution | None = None, remote: bool = False, **overrides: Any
+    file: Folder,
+    execution: Execution | None = None,
+    remote: bool = False,
+    variant: str | None = None,
+    **overrides: Any,
 ) -> Design | Contest:
     """The checked study in a file, with the settings that are not None replaced."""
-    path = find_experiment(os.fspath(file))
+    with _read(file) as (studies, folder):
+        if variant not in studies:
+            raise unknown("variant", variant, filter(None, studies))
+        return _design(
+            _replaced(studies[variant], overrides), folder, execution_of(execution), remote
+        )
+
+
+def read_designs(
+    file: Folder, execution: Execution, remote: bool, **overrides: Any
+) -> dict[str | None, Design | Contest]:
+    """`read_design` for the main study, under None, and for each variant."""
+    designs = {}
+    with _read(file) as (studies, folder):
+        for name, settings in studies.items():
+            with _within(name and f"also.{name}"):
+                designs[name] = _design(_replaced(settings, overrides), folder, execution, remote)
+    return designs
+
+
+@contextmanager
+def _within(place: object) -> Iterator[None]:
     try:
-        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        if (others := overrides.pop("evaluation_seeds", None)) is not None:
-            if not isinstance(settings.get("tune"), dict):
-                raise ValueError("evaluation seeds need a [tune] table, and the file has none")
-            settings["tune"]["evaluation_seeds"] = others
-        settings |= {key: value for key, value in overrides.items() if value is not None}
-        return _design(settings, path.parent, execution_of(execution), remote)
+        yield
     except UnicodeDecodeError:
-        raise ValueError(f"{file}: not UTF-8 text; save it as UTF-8") from None
+        raise ValueError(f"{place}: not UTF-8 text; save it as UTF-8") from None
     except ValueError as error:
-        raise ValueError(f"{file}: {error}") from error
+        raise ValueError(f"{place}: {error}" if place else error) from error
+
+
+@contextmanager
+def _read(file: Folder) -> Iterator[tuple[dict[str | None, dict[str, Any]], Path]]:
+    path = find_experiment(os.fspath(file))
+    with _within(file):
+        yield variants_of(tomllib.loads(path.read_text(encoding="utf-8-sig"))), path.parent
+
+
+def _replaced(settings: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    settings = settings | {key: value for key, value in overrides.items() if value is not None}
+    if overrides.get("evaluation_seeds") is not None:
+        if not isinstance(settings.get("tune"), dict):
+            raise ValueError("evaluation seeds need a [tune] table, and the file has none")
+        settings["tune"] = settings["tune"] | {"evaluation_seeds": settings.pop("evaluation_seeds")}
+    return settings
 
 
 def _design(
@@ -106,12 +142,15 @@ def _design(
 
     catalogue = Catalogue(folder)
     agents = {
-        label: _Recipe(f"agents.{label}", table, catalogue, on_env=False)
-        for label, table in _table("agents", settings["agents"]).items()
+        label: Recipe(f"agents.{label}", table, catalogue, on_env=False)
+        for label, table in entries_of("agents", settings["agents"]).items()
     }
-    tables = _table("envs", settings["envs"]) if "envs" in settings else {"": settings["env"]}
+    for recipe in agents.values():
+        if recipe.fields.get("horizon") == "run":
+            recipe.fields["horizon"] = request.horizon
+    tables = entries_of("envs", settings["envs"]) if "envs" in settings else {"": settings["env"]}
     envs = {
-        label: _Recipe(f"envs.{label}" if label else "env", table, catalogue, on_env=True)
+        label: Recipe(f"envs.{label}" if label else "env", table, catalogue, on_env=True)
         for label, table in tables.items()
     }
     grid = settings.get("grid", {})
@@ -151,71 +190,3 @@ def _tune(table: Any) -> dict[str, Any]:
         if key not in _TUNE:
             raise unknown("key of [tune]", key, _TUNE)
     return _TUNE | dict(table)
-
-
-def _table(where: str, value: Any) -> dict[str, Any]:
-    if not isinstance(value, Mapping) or not value:
-        raise ValueError(f"{where} must be a table with entries, not {value!r}")
-    return dict(value)
-
-
-def make_env(table: dict[str, Any], folder: Path) -> Any:
-    """The environment that an [env] table describes."""
-    return _Recipe("env", table, Catalogue(folder), on_env=True).build([])
-
-
-class _Recipe:
-    """A class name and fields, from one table."""
-
-    def __init__(self, where: str, table: Any, catalogue: Catalogue, on_env: bool) -> None:
-        self.where, self.fields, self.on_env = where, _table(where, table), on_env
-        name = self.fields.pop("name", None)
-        self.source: list[Any] = []
-        self.make: Any
-        if on_env and "gymnasium" not in self.fields and re.search(r"-v\d+$", str(name)):
-            name, self.fields["gymnasium"] = None, name
-        if on_env and name in (None, "TabularMDP") and "file" in self.fields:
-            file = Path(checked(f"{where}: file", self.fields.pop("file"), str)).expanduser()
-            self.cls, self.make, self.source = (
-                TabularMDP,
-                TabularMDP.from_file,
-                [catalogue.folder / file],
-            )
-        elif on_env and name in (None, "TabularMDP") and "gymnasium" in self.fields:
-            self.cls, self.make = TabularMDP, from_gymnasium
-            self.source = [self.fields.pop("gymnasium")]
-        elif isinstance(name, str):
-            self.cls = self.make = catalogue.find(name, on_env)
-        else:
-            raise ValueError(f'{where} needs a line name = "…" that gives its class')
-        if on_env and isinstance(self.fields.get("env"), Mapping):  # One built on another.
-            self.fields["env"] = _Recipe(f"{where}.env", self.fields["env"], catalogue, True).build(
-                []
-            )
-        self.parameters = dict(inspect.signature(self.cls).parameters)
-        self.parameters.pop("outcomes", None)
-        for key in self.fields:
-            # Gymnasium judges the keys that are meant for it.
-            if key not in self.parameters and (self.make is not from_gymnasium or key == "env"):
-                hints = ("file", "gymnasium") * (self.cls is TabularMDP)
-                raise unknown(f"key of [{where}]", key, [*self.parameters, *hints])
-
-    def build(self, axes: list[Axis]) -> Any:
-        """The object, taking fields that only the grid gives from its first point that works."""
-        options = [
-            [axis.changes(i, self.on_env) for i in range(len(axis))]
-            for axis in axes
-            if axis.changes(0, self.on_env).keys() & self.parameters.keys() - self.fields.keys()
-        ]
-        errors = []
-        for point in product(*options):
-            swept = {k: v for some in point for k, v in some.items() if k in self.parameters}
-            fields = {**swept, **self.fields}
-            for name, parameter in self.parameters.items():
-                if parameter.default is parameter.empty and name not in fields:
-                    raise ValueError(f"{self.where}: {self.cls.__name__} needs {name!r}")
-            try:
-                return self.make(*self.source, **fields)
-            except ValueError as error:
-                errors.append(error)
-        raise ValueError(f"{self.where}: {errors[0]}")

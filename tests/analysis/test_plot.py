@@ -2,6 +2,7 @@ import io
 
 import numpy as np
 import pytest
+import xarray as xr
 from helpers import small_garnet
 from matplotlib import pyplot, rcParams
 
@@ -50,6 +51,26 @@ def test_final_and_heatmap_show_the_final_means(results):
     np.testing.assert_allclose(line.get_xydata(), np.c_[means.delta, means[0]])
     image = sj.plot.heatmap(results, "delta", "branching").axes[0].images[0]
     np.testing.assert_allclose(image.get_array(), means)
+
+
+def test_standings_put_the_best_on_top_and_an_untuned_learner_on_its_twin_s_row(results):
+    cell = results.sel(delta=0.1).copy(deep=True)
+    cell["gap_regret"] += xr.DataArray([2e4, 0, 1e4], dims="agent")
+    axes = sj.plot.standings(cell).axes
+    assert [label.get_text() for label in axes[0].get_yticklabels()] == [*LABELS[1:], LABELS[0]]
+    assert axes[0].yaxis_inverted()
+    final = cell.gap_regret.isel(time=-1).sel(branching=3)
+    dots = np.concatenate([line.get_xydata() for line in axes[1].lines])
+    np.testing.assert_allclose(dots, np.c_[final.mean("seed"), [2, 0, 1]])
+    ends = axes[1].collections[0].get_segments()[0][:, 0]
+    np.testing.assert_allclose(ends, [final[0].min(), final[0].max()])
+
+    cell = cell.assign_coords(agent=["A", "A (untuned)", "B"])
+    cell.attrs["configuration"] = '{"tuning": {"A": {}}}'
+    figure = sj.plot.standings(cell, log=True)
+    rows = [(line.get_ydata()[0], line.get_markerfacecolor()) for line in figure.axes[0].lines]
+    assert [(row, face == "none") for row, face in rows] == [(1, False), (1, True), (0, False)]
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["tuned", "untuned"]
 
 
 def test_the_planner_is_shown_beside_the_truth(results):

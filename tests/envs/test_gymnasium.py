@@ -9,7 +9,7 @@ import scaljax as sj
 from scaljax.cli import printing
 from scaljax.envs import from_gymnasium
 from scaljax.store.identity import describe
-from scaljax.study.experiment import make_env
+from scaljax.study.recipe import make_env
 
 TINY = {"desc": ["SF", "HG"], "is_slippery": False}
 

@@ -15,7 +15,8 @@ from scaljax.envs import Bernoulli, Discrete, Gaussian, RiverSwim, ThreeState
 from scaljax.envs.finite import FiniteMDP
 from scaljax.store.identity import describe, identity
 from scaljax.study.catalogue import builtin_classes
-from scaljax.study.experiment import make_env, read_design
+from scaljax.study.experiment import read_design
+from scaljax.study.recipe import make_env
 
 LEVEL = 1e-4
 STD = np.linspace(0.1, 3, 15).reshape(5, 3)

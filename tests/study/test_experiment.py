@@ -8,7 +8,7 @@ import scaljax as sj
 from scaljax.agents import RVIQ, SCALPlus, Schedule
 from scaljax.study.catalogue import bundled_experiments
 from scaljax.study.contest import Contest
-from scaljax.study.experiment import read_design
+from scaljax.study.experiment import read_design, read_designs
 
 FILE = """
 horizon = 1e3
@@ -73,10 +73,50 @@ def test_the_bundled_experiments_are_valid(name):
 
 
 def test_the_benchmark_leaps_without_the_learners_that_cannot():
-    contest = read_design("benchmark-tuned", method="leap", horizon=1e10)
+    contest = read_design("benchmark-tuned", variant="leaped")
+    assert contest.agents["FOCUS"].horizon == 10**10
+    assert "TSDE" not in contest.agents
     assert {"RVIQ", "RVIQ (untuned)", "Optimistic Q"} <= contest.left_out.keys()
     assert all("updates after every step" in reason for reason in contest.left_out.values())
     assert not {"SCAL+", "PSRL (untuned)", "optimal"} & contest.left_out.keys()
+
+
+ALSO = """
+[also.short]
+horizon = 500
+without = ["SCAL+"]
+agents.Q.epsilon.end_value = 0.5
+grid.branching = [3]
+"""
+
+
+def test_a_variant_changes_only_what_it_names(tmp_path):
+    (tmp_path / "a.toml").write_text(FILE + SPACES + ALSO)
+    epsilon = Schedule("linear_schedule", init_value=1.0, end_value=0.5, transition_steps=50)
+    agents = {"Q": RVIQ(epsilon=epsilon)}
+    expected = sj.sweep(agents, small_garnet(), {"branching": [3]}, horizon=500, seeds=3)
+    assert_same_run(sj.run_file(tmp_path / "a.toml", variant="short", seeds=3), expected)
+    main = read_design(tmp_path / "a.toml")
+    assert (main.request.horizon, len(main.cells)) == (1000, 6)
+    with pytest.raises(ValueError, match="did you mean 'short'"):
+        sj.run_file(tmp_path / "a.toml", variant="shorter")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("also.short", "also.Trials", "'Trials' names a subfolder"),
+        ("also.short", 'also."../up"', "'../up' names a subfolder"),
+        ("also.short", "also", "also.horizon must be a table"),
+        ('["SCAL+"]', '["SCAL"]', r"did you mean 'SCAL\+'"),
+        ("horizon", "horizons", "also.short: unknown key 'horizons'"),
+        ("[3]", "[13]", "also.short: .*branching must be at most"),
+    ],
+)
+def test_a_fault_in_a_variant_is_named_before_anything_runs(tmp_path, old, new, message):
+    (tmp_path / "a.toml").write_text(FILE + ALSO.replace(old, new))
+    with pytest.raises(ValueError, match=f"a.toml: .*{message}"):
+        read_designs(tmp_path / "a.toml", sj.Execution(), remote=False)
 
 
 def test_a_file_gives_each_learner_its_own_grid(tmp_path):
