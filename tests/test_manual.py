@@ -5,7 +5,8 @@ import re
 import pytest
 from helpers import ROOT
 
-from scaljax.study.experiment import read_design
+from scaljax import Execution
+from scaljax.study.experiment import read_designs
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -20,9 +21,11 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     names = {}
     exec("\n".join(blocks(page, "python")), names)
     assert {"results", "env"} & names.keys()
-    for text in blocks(page, "toml"):
+    text = ""
+    for block in blocks(page, "toml"):
+        text = text + block if block.startswith("[also.") else block
         (tmp_path / "example.toml").write_text(text)
-        assert read_design("example.toml").jobs
+        assert all(d.jobs for d in read_designs("example.toml", Execution(), False).values())
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)

@@ -62,7 +62,8 @@ def standings(
                 mark: Any = {"markerfacecolor": "none", "alpha": 0.6} if agent in twins else {}
                 panel.plot(means[number, place], row, "o", color=colour, label=agent, **mark)
                 if edges is not None:
-                    panel.hlines(row, *edges[:, place], colors=colour, alpha=0.25 if mark else 0.6)
+                    low, high = edges[:, place]
+                    panel.hlines(row, low, high, colour, alpha=0.25 if mark else 0.6)
             page.name_ticks(panel.yaxis, range(len(rows)), xr.DataArray(rows))
             panel.set_ylim(len(rows) - 0.4, -0.6)
             panel.tick_params(labelleft=ax is not None or number % columns == 0)

@@ -51,8 +51,9 @@ def test_a_legend_covers_no_panel_and_stays_on_the_page(agents, place):
         plot.planner,
         lambda study, **look: plot.final(study, "delta", **look),
         lambda study, **look: plot.heatmap(study, "delta", "span", **look),
+        plot.standings,
     ],
-    ids=["regret", "planner", "final", "heatmap"],
+    ids=["regret", "planner", "final", "heatmap", "standings"],
 )
 def test_every_plot_takes_the_shared_options(draw):
     study, before = results(delta=[1e-7, 0.1], span=[1]), dict(matplotlib.rcParams)
