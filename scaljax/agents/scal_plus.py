@@ -49,8 +49,10 @@ class SCALPlus(EpisodicAgent):
         return (c + problem.r_max) * beta + c / (stats.visits + 1)
 
     def plan(self, problem: Problem, stats: Statistics, values: Array, key: Array) -> Plan:
+        dot = stats.counts.dot_for_sweeps()
+
         def next_value(v: Array) -> Array:
-            estimate = (stats.counts.dot(v) + v[problem.start]) / (stats.visits + 1)
+            estimate = (dot(v) + v[problem.start]) / (stats.visits + 1)
             return jnp.where(stats.visits > 0, estimate, v.mean())
 
         rewards = stats.mean_rewards + self.bonus_scale * self.bonus(problem, stats)

@@ -1,10 +1,13 @@
 """Sparse rows of transition weights, and the sums over them that backups are made of."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
+
+from scaljax.core.xla import add, fusing, kernel_loop, read, write
 
 
 class Rows(NamedTuple):
@@ -21,6 +24,31 @@ class Rows(NamedTuple):
     def dot(self, values: Float[Array, " S"]) -> Float[Array, "S A"]:
         """Σ_s′ weight(s, a, s′) · values[s′]."""
         return (self.weights * self.at_successors(values)).sum(-1)
+
+    def dot_for_sweeps(self) -> Callable[[Float[Array, " S"]], Float[Array, "S A"]]:
+        """`dot`, prepared to be called many times.
+
+        K is set by the widest row. If few rows use their second half, as in a continuous
+        environment, a CPU reads the first half of all rows and the second half of those few.
+        """
+        half = self.weights.shape[-1] // 2
+        if not fusing.value or self.successors.ndim == 1 or half < 8 or self.weights.size < 2**15:
+            return self.dot
+        successors, weights = (x.reshape(-1, x.shape[-1]) for x in self)
+        wide, count = _listed((weights[:, half:] != 0).any(1))
+
+        def by_halves(values: Array) -> Array:
+            def add_rest(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+                i, sums = carry
+                pair = read(wide, i)
+                rest = Rows(read(successors, pair)[half:], read(weights, pair)[half:])
+                return i + 1, add(sums, rest.dot(values), pair)
+
+            first = jnp.uint32(0), Rows(successors[:, :half], weights[:, :half]).dot(values)
+            sums = kernel_loop(lambda carry: carry[0] < count, add_rest, first)[1]
+            return sums.reshape(self.weights.shape[:2])
+
+        return lambda values: lax.cond(4 * count < len(wide), by_halves, self.dot, values)
 
     def dense(self) -> Shaped[Array, "S A S"]:
         """The weights as a full array."""
@@ -61,3 +89,14 @@ class Rows(NamedTuple):
         above = jnp.maximum(self.at_successors(values) - level[..., None], 0)
         all_above = jnp.cumsum(descending)[full] - (full + 1) * level
         return mass * level + (self.weights * above).sum(-1) + spread * all_above
+
+
+def _listed(marked: Bool[Array, " n"]) -> tuple[Array, Array]:
+    """The marked indices at the front of an array, and their number. `jnp.nonzero` is slower."""
+
+    def visit(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        i, found, count = carry
+        return i + 1, write(found, i, count), count + read(marked, i)
+
+    first = jnp.uint32(0), jnp.zeros(len(marked), jnp.uint32), jnp.uint32(0)
+    return kernel_loop(lambda carry: carry[0] < len(marked), visit, first)[1:]
