@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Float
 
 from scaljax.core import memory
@@ -83,8 +83,9 @@ class Grid:
             point = jnp.atleast_1d(point)
         index = jnp.int32(0)
         for x, low, high, cells in zip(point, self.low, self.high, self.shape, strict=True):
-            position = (x - low) * (cells / (high - low)) - _ON_BOUNDARY
-            index = index * cells + jnp.clip(jnp.int32(position), 0, cells - 1)
+            # Negated here, and typed, so that a compiled step sees constants and not variables.
+            position = (x + -low) * (cells / (high - low)) + -_ON_BOUNDARY
+            index = index * cells + lax.clamp(np.int32(0), jnp.int32(position), np.int32(cells - 1))
         return index
 
 

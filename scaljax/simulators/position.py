@@ -92,7 +92,7 @@ def move(
         inside = (paid >= 0) & (paid <= jnp.asarray(world.r_max, jnp.result_type(paid, 1.0)))
         sound = inside if world.bounded_rewards else jnp.isfinite(paid)
         fault = note(fault, Fault.REWARD, ~sound, t + i)
-    return Move(following, observe(world, following), paid.astype(float), None, fault)
+    return Move(following, once(observe, world, following), paid.astype(float), None, fault)
 
 
 def arrive(world: World, pair: Array, state: Array, noise: Any, i: Array, fault: Array) -> Move:

@@ -162,15 +162,18 @@ def _play_block(
         action = (read(dice, i) >= read(episode.thresholds, observation)).sum(dtype=jnp.uint32)
         return observation.astype(jnp.uint32) * actions + action
 
+    def action_of(pair: Array) -> Array:
+        return lax.rem(pair, np.uint32(actions))  # `%` would divide by a variable.
+
     def move_from(pair: Array, i: Array, moved: Any) -> Move:
         env, _, fault = moved or (None, None, position.fault)
         if path is not None:
             return arrive(world, pair, read(path, i), noise, i, fault)
-        return move(world, env, pair, pair % actions, noise, i, fault, position.t)
+        return move(world, env, pair, action_of(pair), noise, i, fault, position.t)
 
     def following(state: Array, i: Array) -> Array:
         pair = choose(state, i)
-        return move(world, None, pair, pair % actions, noise, i, position.fault, position.t).env
+        return move(world, None, pair, action_of(pair), noise, i, position.fault, position.t).env
 
     def may_play(s: _Step) -> Array:
         room = True if world.sampler else ~s.counts.full
