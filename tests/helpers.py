@@ -30,6 +30,11 @@ def random_mdp(seed=0, states=5, actions=3, **options):
     return sj.TabularMDP(p, rng.random((states, actions)), **options)
 
 
+def masked_mdp(**options):
+    """`random_mdp` with some actions forbidden, and noisy rewards."""
+    return random_mdp(allowed=~np.eye(5, 3, dtype=bool), reward_noise="bernoulli", **options)
+
+
 def assert_same_run(first, second):
     """Counts and steps are equal, and sums of floats are equal up to rounding."""
     xr.testing.assert_equal(*(r.drop_vars(ROUNDED, errors="ignore") for r in (first, second)))

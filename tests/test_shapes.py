@@ -12,12 +12,12 @@ packages = ["scaljax.agents", "scaljax.planning", "scaljax.envs.tables", "scalja
 jaxtyping.install_import_hook(packages, "shapes_only.check")
 
 import jax, numpy as np, pytest, scaljax as sj
-from helpers import random_mdp, small_garnet
+from helpers import masked_mdp, small_garnet
 from scaljax.study.catalogue import builtin_classes
 
 jax.config.update("jax_enable_x64", True)
 needed = {"span": 2.0, "lipschitz": 1.0, "horizon": 1000}
-masked = random_mdp(allowed=~np.eye(5, 3, dtype=bool), reward_noise="bernoulli")
+masked = masked_mdp()
 for index, cls in enumerate(builtin_classes(on_env=False).values()):
     agent = cls(**{key: needed[key] for key in needed.keys() & inspect.signature(cls).parameters})
     init, step = sj.simulation(agent, masked if index % 2 else small_garnet())

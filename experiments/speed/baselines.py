@@ -12,7 +12,7 @@ import venv
 from pathlib import Path
 
 import numpy as np
-from timing import BUILD, HERE, output
+from timing import BUILD, HERE, header, output, row
 
 import scaljax as sj
 
@@ -45,10 +45,6 @@ def ours(agent: object, env: sj.TabularMDP, horizon: int, seeds: int) -> tuple[f
     return horizon * seeds / (time.process_time() - began), results.gap_regret.to_numpy().ravel()
 
 
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
 def mean(regrets: np.ndarray) -> str:
     return f"{regrets.mean():.1f} ± {regrets.std(ddof=1) / len(regrets) ** 0.5:.1f}"
 
@@ -60,16 +56,13 @@ if __name__ == "__main__":
         output(python, "-m", "pip", "install", "--quiet", "statisticalrl-learners==2.2507")
     envs = {"easy RiverSwim": easy_riverswim(), "Garnet(12, 2, 3)": sj.envs.Garnet(12, 2, 3)}
 
-    row("regret at 5,000 steps", "the package, 24 seeds", "scaljax, 256 seeds")
-    row(*["---"] * 3)
+    header("regret at 5,000 steps", "the package, 24 seeds", "scaljax, 256 seeds")
     for title, env in envs.items():
         for name, agent in REGRETS:
             regrets = theirs(name, env, 5000, 24)[1], ours(agent, env, 5000, 256)[1]
             row(f"{name}, {title}", *map(mean, regrets))
 
-    print()
-    row("steps a CPU second", "steps", "the package", "scaljax", "ratio", "target")
-    row(*["---"] * 6)
+    header("steps a CPU second", "steps", "the package", "scaljax", "ratio", "target")
     for title, env in envs.items():
         for name, agent, horizon, target in SPEEDS:
             slow, fast = theirs(name, env, horizon, 1)[0], ours(agent, env, horizon, 16)[0]

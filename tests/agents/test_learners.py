@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import assert_same_run, random_mdp, small_garnet
+from helpers import assert_same_run, masked_mdp, small_garnet
 from scipy import stats
 
 import scaljax as sj
@@ -39,7 +39,7 @@ def test_the_list_above_is_whole():
 @pytest.mark.parametrize("name", EVERY)
 def test_check_agent_passes_on_an_mdp_with_a_mask(name):
     """The check watches every step and plan for an action that is not allowed."""
-    env = random_mdp(allowed=~np.eye(5, 3, dtype=bool), reward_noise="bernoulli")
+    env = masked_mdp()
     assert sj.testing.check_agent(EVERY[name], env, steps=2000, seeds=2) is None
 
 

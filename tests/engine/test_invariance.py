@@ -8,7 +8,7 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
-from helpers import assert_same_run, compilations, random_mdp, small_garnet
+from helpers import assert_same_run, compilations, masked_mdp, small_garnet
 
 import scaljax as sj
 from scaljax.agents import RVIQ, SCAL, UCRL2, SCALPlus, SCCALPlus
@@ -57,7 +57,7 @@ def test_plans_compiled_into_the_simulator(case):
 
 def test_the_batched_path_with_confidence_sets_and_noisy_rewards():
     agents = [SCAL(0.3, sets="bernstein"), sj.agents.PSRL()]
-    env = random_mdp(allowed=~np.eye(5, 3, dtype=bool), reward_noise="bernoulli")
+    env = masked_mdp()
     batched = sj.Execution(batched=True, workers=1, block=64)
     assert_same_run(
         *(

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from certainty import CertaintyEquivalence
-from helpers import assert_same_run, random_mdp, small_garnet
+from helpers import assert_same_run, masked_mdp, random_mdp, small_garnet
 from scipy import stats
 
 import scaljax as sj
@@ -17,7 +17,7 @@ from scaljax.planning import Plan
 from scaljax.study import workers
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*true bias span")
-MASKED = random_mdp(allowed=~np.eye(5, 3, dtype=bool), reward_noise="bernoulli")
+MASKED = masked_mdp()
 _RANDOM = np.random.default_rng(1)
 BY_TRANSITION = sj.TabularMDP(
     _RANDOM.dirichlet(np.ones(5), (5, 3)), _RANDOM.random((5, 3, 5)), start=np.full(5, 0.2)

@@ -5,7 +5,7 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
-from helpers import random_mdp, small_garnet
+from helpers import masked_mdp, random_mdp, small_garnet
 
 import scaljax as sj
 from scaljax import agents, envs
@@ -16,7 +16,7 @@ from scaljax.store.identity import describe
 from scaljax.study.catalogue import builtin_classes
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(true bias span|has no values|does nothing)")
-MASKED = random_mdp(allowed=~np.eye(5, 3, dtype=bool), reward_noise="bernoulli")
+MASKED = masked_mdp()
 SHARED = {"delta": 0.9, "bonus_scale": 0.5}
 EPISODIC = SHARED | {"rule": "vanishing"}
 EXPERIMENT = {"constants": "experiment"}
