@@ -35,9 +35,9 @@ def masked_mdp(**options):
     return random_mdp(allowed=~np.eye(5, 3, dtype=bool), reward_noise="bernoulli", **options)
 
 
-def assert_same_run(first, second):
+def assert_same_run(first, second, rounded=ROUNDED):
     """Counts and steps are equal, and sums of floats are equal up to rounding."""
-    xr.testing.assert_equal(*(r.drop_vars(ROUNDED, errors="ignore") for r in (first, second)))
+    xr.testing.assert_equal(*(r.drop_vars(rounded, errors="ignore") for r in (first, second)))
     xr.testing.assert_allclose(first, second, rtol=1e-9, atol=1e-9)
 
 

@@ -171,7 +171,7 @@ class Page:
         axis.set_ticks(positions, [properties["text"] for properties in shown])
         axis.set_ticks([], minor=True)
         for tick, properties in zip(axis.get_major_ticks(), shown, strict=True):
-            tick.label1.set(**properties)
+            pyplot.setp([tick.label1, tick.label2], **properties)
         if axis is axis.axes.xaxis:
             boxes = [label.get_window_extent() for label in axis.get_ticklabels()]
             if any(a.padded(a.height / 3).overlaps(b) for a, b in pairwise(boxes)):

@@ -56,7 +56,9 @@ def test_a_legend_covers_no_panel_and_stays_on_the_page(agents, place):
     ids=["regret", "planner", "final", "heatmap", "standings"],
 )
 def test_every_plot_takes_the_shared_options(draw):
-    study, before = results(delta=[1e-7, 0.1], span=[1]), dict(matplotlib.rcParams)
+    study = results(["a", "b", "b (untuned)"], delta=[1e-7, 0.1], span=[1])
+    study.attrs["configuration"] = '{"tuning": {"b": {}}}'
+    before = dict(matplotlib.rcParams)
     figure = draw(study, figsize="two-column", labels={"a": Math("SCAL$^+$"), "b": "$b$"})
     assert figure.get_figwidth() == 6.75
     pdf = io.BytesIO()

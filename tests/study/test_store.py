@@ -5,7 +5,7 @@ import sys
 import optax
 import pytest
 import xarray as xr
-from helpers import REFERENCE, assert_same_run, small_garnet
+from helpers import REFERENCE, ROUNDED, assert_same_run, small_garnet
 
 import scaljax as sj
 from scaljax.agents import RVIQ, SCALPlus, SCCALPlus
@@ -167,10 +167,12 @@ def test_format_version_2_opens_whole_and_carries_on(method, agents, tmp_path, s
     options = VERSION_2 | {"agents": agents, "method": method}
     stored = sj.load(folder)
     assert stored.attrs["format_version"] == 2
-    assert_same_run(stored, study(None, **options))
+    # The fixture is another processor's work, and 1/√n differs in its last bit between processors.
+    rounded = [*ROUNDED, "memory_q", "memory_epsilon"]
+    assert_same_run(stored, study(None, **options), rounded)
     (folder / "results.nc").unlink()
     xr.testing.assert_identical(sj.load(folder), stored)
     steps()
     longer = study(folder, horizon=2000, **options)
     assert steps() == stored.sizes["agent"] * 2 * 1000
-    assert_same_run(longer, study(None, horizon=2000, **options))
+    assert_same_run(longer, study(None, horizon=2000, **options), rounded)
