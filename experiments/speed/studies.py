@@ -50,7 +50,7 @@ def lock() -> None:
         install(BUILD / "tools", "py-spy")
     warnings.simplefilter("ignore")
     header("`garnet`", "target", "share of CPU time under Python's lock")
-    for method, horizon, seeds in (("step", 1e7, 10), ("leap", 1e12, 2)):
+    for method, horizon in (("step", 1e7), ("leap", 1e12)):
         study = {"method": method, "progress": False, "execution": sj.Execution(inline_plans=True)}
         sj.run_file("garnet", horizon=1e4, seeds=1, **study)
         options = "--gil", "--nonblocking", f"--rate={_SAMPLES_A_SECOND}", "--format=raw"
@@ -58,14 +58,10 @@ def lock() -> None:
         with subprocess.Popen(command, stdout=subprocess.PIPE) as sampler:
             sampler.stdout.readline()  # It has attached.
             began = time.process_time()
-            sj.run_file("garnet", horizon=horizon, seeds=seeds, **study)
+            sj.run_file("garnet", horizon=horizon, **study)
             used = time.process_time() - began
             sampler.send_signal(signal.SIGINT)
             sampler.communicate()
         stacks = (BUILD / f"{method}.txt").read_text().splitlines()
         held = sum(int(line.rpartition(" ")[2]) for line in stacks) / _SAMPLES_A_SECOND
-        row(
-            f"{method}, {seeds} seeds of {horizon:.0e} steps",
-            "3%",
-            against(100 * held / used, 3, "%"),
-        )
+        row(f"{method}, {horizon:.0e} steps", "3%", against(100 * held / used, 3, "%"))

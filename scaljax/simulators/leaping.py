@@ -13,7 +13,7 @@ from scaljax.core.streams import Use
 from scaljax.envs.tables.slots import Slots
 from scaljax.simulators import payouts, sums
 from scaljax.simulators.base import CALL_SECONDS, Played
-from scaljax.simulators.leap.search import Search
+from scaljax.simulators.leap.legs import Legs
 from scaljax.simulators.records import Record, of_steps
 from scaljax.simulators.walk import Walk
 from scaljax.simulators.world import World
@@ -32,7 +32,8 @@ class Leaper:
     ) -> None:
         """`policies` gives the lanes' in float64: an episode's 31 bits are too few for a leap."""
         self._policies, self._world, self._slots = policies, world, slots
-        self._search = Search(slots.successors, slots.probabilities, halt)
+        self._legs = Legs(slots.successors, slots.probabilities, halt)
+        self._at_once = 1  # The legs that take about CALL_SECONDS together.
         self._latest: Record | None = None
 
     def wait(self) -> None:
@@ -41,16 +42,18 @@ class Leaper:
     def __call__(self, walks: Walk, times: np.ndarray, pauses: np.ndarray) -> Played:
         walks = jax.tree.map(lambda x: x if isinstance(x, np.ndarray) else _writable(x), walks)
         (position, counts, episode), deadline = walks, time.monotonic() + CALL_SECONDS
-        policies, passed = np.array(self._policies()), []
-        for lane in np.flatnonzero((position.t < times[:, -1]) & ~episode.over).tolist():
-            ahead = times[lane].tolist()
-            for index, until in enumerate(ahead):
-                if self._leap(walks, lane, policies[lane], until) < until:
-                    break
-                paid = None if counts.sums is None else counts.sums[lane].copy()
-                passed.append((lane, index, counts.limit[lane] - counts.left[lane], paid))
-                if episode.over[lane] or until == ahead[-1] or time.monotonic() > deadline:
-                    break
+        policies, passed, ahead = np.array(self._policies()), [], times.tolist()
+        going = np.flatnonzero((position.t < times[:, -1]) & ~episode.over).tolist()
+        waiting = [(lane, 0) for lane in going]
+        while waiting:
+            taken, waiting = waiting[: self._at_once], waiting[self._at_once :]
+            self._leap(walks, policies, {lane: ahead[lane][index] for lane, index in taken})
+            for lane, index in taken:
+                if position.t.item(lane) == (until := ahead[lane][index]):
+                    paid = None if counts.sums is None else counts.sums[lane].copy()
+                    passed.append((lane, index, counts.limit[lane] - counts.left[lane], paid))
+                    if not episode.over[lane] and until < ahead[lane][-1]:
+                        waiting.append((lane, index + 1))
             if time.monotonic() > deadline:
                 break
         return Played(walks, self._records(walks, times.shape, passed))
@@ -70,38 +73,40 @@ class Leaper:
         self._latest = Record(rows, tuple((name, ()) for name in fields))
         return self._latest
 
-    def _leap(self, walks: Any, lane: int, policy: np.ndarray, until: int) -> int:
-        """Carry one seed on, in place. Returns its clock."""
-        position, counts, episode = walks
-        t, ends = position.t.item(lane), episode.ends.item(lane)
-        if position.fault[lane, 0]:  # Its policy may be no policy, and nothing later is reported.
-            position.t[lane] = until
-            return until
-        moment = position.streams.item(lane, Use.LEAPS), episode.number.item(lane), t
-        keys = struct.unpack("<4Q", hashlib.sha256(struct.pack("<3Q", *moment)).digest())
-        taken = counts.transitions[lane]
-        taken = taken if counts.sums is None else np.zeros_like(taken)
-        made = self._search.leap(
-            policy,
-            position.env.item(lane),
-            counts.left[lane],
-            taken,
-            min(until, ends) - t,
-            episode.after.item(lane),
-            keys[0],
-        )
-        if made.halted:
-            return t
-        t += made.steps
-        position.t[lane], position.env[lane] = t, made.state
-        episode.over[lane] = made.stopped or t == ends
-        if counts.sums is not None:
-            counts.transitions[lane] += taken
-            drawn = payouts.totals(self._slots, taken.reshape(*self._world.shape, -1), keys[1])
-            for table, paid in zip((counts.sums, counts.squares), drawn, strict=True):
-                if table is not None:
-                    table[lane].real, table[lane].imag = sums.plus(table[lane], paid.ravel())
-        return t
+    def _leap(self, walks: Any, policies: np.ndarray, goals: dict[int, int]) -> None:
+        """Carry each of these lanes on, in place, to its goal or to the end of its episode."""
+        (position, counts, episode), legs, payout_keys = walks, [], {}
+        for lane, until in goals.items():
+            # After a fault the policy may be no policy, and nothing later is reported.
+            if position.fault.item(lane, 0):
+                position.t[lane] = until
+                continue
+            t = position.t.item(lane)
+            moment = position.streams.item(lane, Use.LEAPS), episode.number.item(lane), t
+            keys = struct.unpack("<4Q", hashlib.sha256(struct.pack("<3Q", *moment)).digest())
+            steps, payout_keys[lane] = min(until, episode.ends.item(lane)) - t, keys[1]
+            legs.append((lane, position.env.item(lane), steps, episode.after.item(lane), keys[0]))
+        taken, began = counts.transitions, time.perf_counter()
+        taken = taken if counts.sums is None else np.zeros(taken.shape, taken.dtype)
+        made = self._legs.leap(legs, policies, counts.left, taken).tolist()
+        self._at_once = 1 + int(CALL_SECONDS * len(legs) / (time.perf_counter() - began))
+        for (lane, key), leap in zip(payout_keys.items(), made, strict=True):
+            state, steps, stopped, _, halted = leap
+            if halted:
+                continue
+            t = position.t.item(lane) + steps
+            position.t[lane], position.env[lane] = t, state
+            episode.over[lane] = stopped or t == episode.ends.item(lane)
+            if counts.sums is not None:
+                self._pay(counts, lane, taken[lane], key)
+
+    def _pay(self, counts: Any, lane: int, taken: np.ndarray, key: int) -> None:
+        """Add one leap's counts, and rewards drawn for them."""
+        counts.transitions[lane] += taken
+        drawn = payouts.totals(self._slots, taken.reshape(*self._world.shape, -1), key)
+        for table, paid in zip((counts.sums, counts.squares), drawn, strict=True):
+            if table is not None:
+                table[lane].real, table[lane].imag = sums.plus(table[lane], paid.ravel())
 
 
 def _writable(array: Any) -> np.ndarray:

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from scaljax.simulators.leap import search, settling
+from scaljax.simulators.leap import legs, search, settling
 from scaljax.simulators.leap.compiling import inlined, inner
-from scaljax.simulators.leap.search import Search
+from scaljax.simulators.leap.legs import Legs
 from scaljax.simulators.leap.settling import settle
-from scaljax.simulators.leap.stacks import AHEAD, NONE, move, rewind, walk
+from scaljax.simulators.leap.stacks import AHEAD, NONE, lay_out, move, rewind, walk
 from scaljax.simulators.walk import NEVER as NO_LIMIT
 
 GO = np.zeros(1, bool)
@@ -22,25 +22,34 @@ KINDS = ["plain", "periodic", "transient", "multichain", "decomposable", "rare",
 
 
 def leap(within, policy, state, allowance, steps, after, key):
-    """The fields of a `Leap`, and its counts [S, A, K]."""
+    """The fields of a `LEAP`, and its counts [S, A, K]."""
     policy, left = np.array(policy, float), np.array(allowance).ravel()
-    counts = np.zeros(within._shape, int)
-    made = within.leap(policy, state, left, counts.ravel(), steps, after, key)
+    counts, leg = np.zeros(within._shape, int), (0, state, steps, after, key)
+    (made,) = within.leap([leg], policy[None], left[None], counts.reshape(1, -1)).tolist()
     assert (left == np.ravel(allowance) - counts.sum(2).ravel()).all()
-    return types.SimpleNamespace(counts=counts, **made._asdict())
+    return types.SimpleNamespace(counts=counts, **dict(zip(legs.LEAP.names, made, strict=True)))
 
 
-class Dealt(Search):
+def altered(function, **callees):
+    """The function's own code, with some of its callees replaced."""
+    source = getattr(function, "py_func", function)
+    return types.FunctionType(source.__code__, source.__globals__ | callees)
+
+
+class Dealt(Legs):
     """With single cards laid on each stack, whose `slots` a plain walk can follow too."""
 
     def __init__(self, to, p, rng, depth, stride):
         super().__init__(to, p, GO)
         self.rng, self.depth, self.stride = rng, depth, stride
 
-    def _lay_out(self, *arguments):
-        super()._lay_out(*arguments)
-        self.slots = self.stacks.edges["slot"][deal(self.stacks, self.rng, self.depth)]
-        return self.stride
+    def leap(self, *arguments):
+        each = altered(legs._leap_each, search=self._deal_and_search)
+        return altered(Legs.leap, _leap_each=each)(self, *arguments)
+
+    def _deal_and_search(self, stacks, chart, wells, limits, *rest):
+        self.slots = stacks.edges["slot"][deal(stacks, self.rng, self.depth)]
+        return legs.search(stacks, chart, wells, limits._replace(stride=self.stride), *rest)
 
 
 def random_mdp(rng, kind):
@@ -148,8 +157,9 @@ def test_settling_any_guess_among_bags_gives_the_walk():
         rng = np.random.default_rng(trial)
         to, p, policy = random_mdp(rng, "plain")
         to[..., -1] = rng.integers(0, np.maximum(np.arange(len(to)), 1))[:, None]  # A way home.
-        within = Search(to, p, GO)
-        within._lay_out(policy, np.full(policy.size, NO_LIMIT), trial)
+        within = Legs(to, p, GO)
+        unlimited, key = np.full(policy.size, NO_LIMIT), np.uint64(trial)
+        assert lay_out(within.stacks, *within._table, policy, unlimited, key) == NONE
         stacks, guesses = within.stacks, rng.integers(-300, 500, (4, len(to)))
         sink, settled = np.arange(len(to)) == 0, np.zeros(stacks.first[-1], int)
         assert settle_then_walk(stacks, guesses, sink, GO.view("u1"), settled) == (True, 0)
@@ -160,7 +170,7 @@ def leaps(to, p, runs, steps, allowance=NO_LIMIT, after=False):
     """Leaps from state 0 of a chain with one action."""
     to, p = np.array(to, np.int32)[:, None], np.array(p, float)[:, None]
     allowance = np.broadcast_to(allowance, len(to))[:, None]
-    within, policy = Search(to, p, GO), np.ones((len(to), 1))
+    within, policy = Legs(to, p, GO), np.ones((len(to), 1))
     return [leap(within, policy, 0, allowance, steps, after, key) for key in range(runs)]
 
 
@@ -194,7 +204,7 @@ def test_a_rare_pair_ends_the_walk_at_a_gamma_time(rare, after):
 
 def test_a_mixed_policy_stops_at_a_negative_binomial_count():
     to, p, policy = np.zeros((1, 2, 2), np.int32), [[[0.5, 0.5], [0, 1]]], [[0.75, 0.25]]
-    within, allowance = Search(to, p, GO), [[NO_LIMIT, 10**12]]
+    within, allowance = Legs(to, p, GO), [[NO_LIMIT, 10**12]]
     runs = [leap(within, policy, 0, allowance, 10**15, True, key) for key in range(2000)]
     assert all(run.counts[0, 1].tolist() == [0, 10**12] and run.last == 3 for run in runs)
     others = [run.counts[0, 0].sum() for run in runs]
@@ -282,11 +292,24 @@ def test_a_leap_is_not_steered_by_those_before_it(kind):
     for trial in range(10):
         rng = np.random.default_rng(trial)
         to, p, _ = random_mdp(rng, kind)
-        used = Search(to, p, GO)
+        used = Legs(to, p, GO)
         for key in range(6):
             policy = np.eye(to.shape[1])[rng.integers(to.shape[1], size=len(to))]
             given = policy, key % len(to), np.full(policy.size, 10**8), 10**9, key % 2 == 0, key
-            assert (leap(used, *given).counts == leap(Search(to, p, GO), *given).counts).all()
+            assert (leap(used, *given).counts == leap(Legs(to, p, GO), *given).counts).all()
+
+
+def test_legs_in_one_call_are_those_of_separate_calls():
+    rng = np.random.default_rng(0)
+    to, p, _ = random_mdp(rng, "plain")
+    policies = rng.dirichlet(np.ones(to.shape[1]), (4, len(to)))
+    allowances, counts = rng.integers(10**8, size=(4, policies[0].size)), np.zeros((4, p.size), int)
+    given = [(3, 1, 10**9, True, 2**64 - 1), (0, 0, 10**6, False, 5), (2, 1, 10**9, False, 6)]
+    alone = [leap(Legs(to, p, GO), policies[i], s, allowances[i], *rest) for i, s, *rest in given]
+    made = Legs(to, p, GO).leap(given, policies, allowances, counts)
+    assert made[["state", "steps"]].tolist() == [(run.state, run.steps) for run in alone]
+    assert (counts[[3, 0, 2]] == [run.counts.ravel() for run in alone]).all()
+    assert not counts[1].any()
 
 
 @pytest.mark.parametrize("dtype", [bool, np.int64])
@@ -294,7 +317,7 @@ def test_another_thread_can_halt_a_walk(dtype):
     s, halt = np.arange(100_000), np.zeros(1, dtype)  # A ring too wide to cross in a leap.
     to, p = (np.c_[s - 1, s + 1] % len(s))[:, None], np.full((len(s), 1, 2), 0.5)
     threading.Timer(0.1, halt.fill, [1]).start()
-    run = leap(Search(to, p, halt), p.sum(2), 0, np.full(len(s), NO_LIMIT), 10**15, False, 0)
+    run = leap(Legs(to, p, halt), p.sum(2), 0, np.full(len(s), NO_LIMIT), 10**15, False, 0)
     assert run.halted and not run.counts.any()
 
 
@@ -306,7 +329,7 @@ def test_another_thread_can_halt_a_walk(dtype):
         ({"policy": [[np.nan]]}, "state 0: .* sum to 1"),
         ({"policy": [[0.0]]}, "state 0: .* sum to 1"),
         ({"policy": [[0.5, 0.5]]}, "shape"),
-        ({"state": 1}, "state must"),
+        ({"state": 1}, "no state 1"),
         ({"allowance": [[-1]]}, "no allowance may be negative"),
         ({"steps": 2**53 + 1}, "steps must"),
     ],
@@ -315,18 +338,13 @@ def test_bad_input_is_refused(change, cause):
     good = {"successors": [[[0]]], "probabilities": [[[1.0]]], "policy": [[1.0]], "state": 0}
     good |= {"allowance": [[1]], "steps": 1, "after": False, "key": 0} | change
     with pytest.raises(ValueError, match=cause):
-        leap(Search(good.pop("successors"), good.pop("probabilities"), GO), **good)
-
-
-def altered(function, **callees):
-    """The function's own code, with some of its callees replaced."""
-    source = function.py_func
-    return types.FunctionType(source.__code__, source.__globals__ | callees)
+        leap(Legs(good.pop("successors"), good.pop("probabilities"), GO), **good)
 
 
 def use_biased(monkeypatch, **callees):
-    biased = altered(search._search, _leaps=inlined(altered(search._leaps, **callees)))
-    monkeypatch.setattr(search, "_search", numba.njit(_nrt=False)(biased))
+    biased = altered(search.search, _leaps=inlined(altered(search._leaps, **callees)))
+    monkeypatch.setattr(legs, "search", numba.njit(_nrt=False)(biased))
+    monkeypatch.setattr(legs, "_leap_each", legs._leap_each.py_func)
 
 
 def test_the_tests_catch_a_search_that_pops_no_cycles(monkeypatch):

@@ -6,14 +6,12 @@ this file only chooses guesses, and bears on time alone.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from scaljax.simulators.leap.aiming import Limits, aim, approach
 from scaljax.simulators.leap.chart import Chart, clear, focus, survey
 from scaljax.simulators.leap.compiling import entry, halted, inlined, inner
-from scaljax.simulators.leap.samplers import MAX_COUNT
 from scaljax.simulators.leap.settling import settle
 from scaljax.simulators.leap.stacks import (
     AHEAD,
@@ -21,14 +19,11 @@ from scaljax.simulators.leap.stacks import (
     NONE,
     Stacks,
     accept,
-    lay_out,
     peek,
     rewind,
     walk,
 )
 from scaljax.simulators.leap.wells import balance, divide
-
-MAX_STEPS = MAX_COUNT
 
 _LONGEST_WALK = 2**20
 """The plain steps between two looks at `halt`."""
@@ -38,90 +33,8 @@ _SLOWEST_WELL = 1e12
 """Beyond this stay, rounding spoils a chart of several wells."""
 
 
-class Leap(NamedTuple):
-    """What a walk did."""
-
-    state: int
-    steps: int
-    stopped: bool
-    """Whether an allowance ended it."""
-    last: int
-    """The flat slot of its last step, or −1 if it took none."""
-    halted: bool
-    """Whether it gave up. It has then changed nothing, and the other fields follow no law."""
-
-
-class Search:
-    """Leaps in one MDP, on one thread. They share their memory, to spend little time in Python.
-
-    `successors` and `probabilities` have shape [S, A, K], where a slot of probability 0 is unused.
-    Another thread may set the one element of `halt`.
-    """
-
-    def __init__(self, successors: np.ndarray, probabilities: np.ndarray, halt: np.ndarray) -> None:
-        self._table = _plain(successors, np.int32), _plain(probabilities, np.float64)
-        self._shape, other = (table.shape for table in self._table)
-        if len(other) != 3 or other != self._shape:
-            raise ValueError(
-                f"successors and probabilities must have one shape [S, A, K], not {self._shape} "
-                f"and {other}"
-            )
-        edges = int(np.count_nonzero(probabilities))
-        self.stacks, self._halt = Stacks.empty(other, edges), halt.view(np.uint8)
-        self._charts = Chart.empty(other[0], edges), Chart.empty(other[0], edges)
-        self._spare = np.empty(len(self.stacks.room), bool)
-
-    def leap(
-        self,
-        policy: np.ndarray,
-        state: int,
-        allowance: np.ndarray,
-        counts: np.ndarray,
-        steps: int,
-        after: bool,
-        key: int,
-    ) -> Leap:
-        """Draw the counts of a walk under `policy` from `state`, with the law of taking its steps.
-
-        They are added to `counts` [S·A·K] and taken from `allowance` [S·A]. The walk ends after
-        `steps`, or just before it would play a pair more often than `allowance` lets it. With
-        `after`, it also ends just after a play that uses up an allowance. The result depends on
-        the arguments alone.
-        """
-        states, actions, slots = self._shape
-        shapes = policy.shape, allowance.shape, counts.shape
-        if shapes != ((states, actions), (states * actions,), (states * actions * slots,)):
-            raise ValueError(f"policy, allowance and counts of shapes {shapes} do not fit the MDP")
-        if not 0 <= state < states:
-            raise ValueError(f"state must be from 0 to {states - 1}, not {state}")
-        if not 0 <= steps <= MAX_STEPS:
-            raise ValueError(f"steps must be from 0 to 2**53, not {steps}")
-        stride = self._lay_out(policy, allowance, key)
-        limits = Limits(policy, self._spare, after, stride, self._halt)
-        state, t, stopped, last = _search(self.stacks, *self._charts, limits, state, steps, counts)
-        if ended := stopped or t == steps:
-            allowance[:] = self.stacks.room
-        return Leap(state, t, stopped, last, not ended)
-
-    def _lay_out(self, policy: np.ndarray, allowance: np.ndarray, key: int) -> int:
-        """Returns the stride."""
-        if (bad := lay_out(self.stacks, *self._table, policy, allowance, np.uint64(key))) >= 0:
-            raise ValueError(
-                f"state {bad}: the policy and the transitions must be probabilities that sum to 1, "
-                f"the successors must be states, and no allowance may be negative"
-            )
-        return 100 + 3 * int(self.stacks.first[-1]) + 20 * len(policy)
-
-
-def _plain(array: np.ndarray, dtype: type) -> np.ndarray:
-    """A read-only view in C order, since Numba compiles anew for each kind of array."""
-    view: np.ndarray = np.asarray(array).astype(dtype, "C", "same_kind", copy=False).view()
-    view.flags.writeable = False
-    return view
-
-
 @entry
-def _search(
+def search(
     stacks: Stacks,
     chart: Chart,
     wells: Chart,
@@ -130,7 +43,10 @@ def _search(
     steps: int,
     counts: np.ndarray,
 ) -> tuple[int, int, bool, int]:
-    """Walk and leap in turn. Each leap that gains nothing doubles the walk that follows it."""
+    """Walk and leap in turn. Each leap that gains nothing doubles the walk that follows it.
+
+    Returns the last state, the steps, whether an allowance ended the walk, and its last slot.
+    """
     clear(chart)
     clear(wells)
     for pair in range(len(stacks.room)):
