@@ -20,6 +20,8 @@ class Choice(NamedTuple):
     trials: int
     edges: dict[Key, str]
     """The keys whose "lowest" or "highest" value was chosen, and could be extended."""
+    flat: bool = False
+    """Whether several trials ran and all did exactly alike, so that nothing was chosen."""
 
 
 def choose(design: Design, trials: xr.Dataset, groups: np.ndarray) -> dict[str, list[Choice]]:
@@ -69,7 +71,8 @@ def _best(settings: Sequence[Setting], scores: np.ndarray, trials: int) -> Choic
     if np.isnan(scores).all():
         return Choice(None, trials, {})
     tied = [settings[row] for row in np.flatnonzero(scores == np.nanmin(scores)).tolist()]
-    options = [Choice(setting, trials, dict(_edges(setting, settings))) for setting in tied]
+    flat = 1 < len(tied) == np.count_nonzero(~np.isnan(scores))
+    options = [Choice(setting, trials, dict(_edges(setting, settings)), flat) for setting in tied]
     return min(options, key=lambda choice: len(choice.edges))
 
 

@@ -62,9 +62,11 @@ def overlay(union: Union, name: str, indexes: Mapping[str, np.ndarray]) -> xr.Va
         merged[where] = np.where(pd.isna(old), new, old)
 
     dims = [*cells, *inner]
+    # What is said of a learner holds wherever it runs, but it was tuned only where that is said.
+    fill_gaps = "agent" in needed and name not in ("setting", "trials")
     for dim in (dim for dim in cells if dim in spare or (dim == "env" and not union.labels_env)):
         axis = dims.index(dim)
-        if (common := _common(merged, axis, "agent" in needed)) is not None:
+        if (common := _common(merged, axis, fill_gaps)) is not None:
             merged, dims = common, dims[:axis] + dims[axis + 1 :]
     if text:
         merged = np.where(pd.isna(merged), "", merged).astype(str)

@@ -74,6 +74,11 @@ class Source:
         rows = np.moveaxis(self.jobs, self.dims.index(dim), 0)
         return [label for label, row in zip(labels, rows, strict=True) if any(row.flat)]
 
+    def setting(self, place: tuple[int, ...]) -> str:
+        """What tuning chose for the cell at this place in `jobs`, if anything."""
+        settings = self.results.coords.get("setting", xr.DataArray(""))
+        return settings.isel(dict(zip(self.dims, place, strict=True)), missing_dims="ignore").item()
+
     def _check(self) -> None:
         results = self.results
         if not isinstance(results, xr.Dataset):

@@ -118,4 +118,9 @@ def is_number(value: Any) -> bool:
 
 
 def _text(value: Any) -> str:
+    """A computed number keeps four digits of its distance from a whole one, as in 0.99996838."""
+    if isinstance(value, float) and math.isfinite(value):
+        value = float(f"{value:.14g}")
+        if value != float(f"{value:.10g}") and (distance := abs(value - round(value))):
+            value = round(value, 3 - math.floor(math.log10(distance)))
     return " ".join(str(value).split())

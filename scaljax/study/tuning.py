@@ -140,16 +140,18 @@ def _table(contest: Contest, choices: Mapping[str, list[Choice]]) -> pd.DataFram
 
 
 def _warn_of(contest: Contest, choices: Mapping[str, list[Choice]]) -> None:
-    """Of each learner whose best value lies at an edge, or whose trials all failed."""
+    """Of each learner whose best value lies at an edge, or whose trials all tied or failed."""
     for learner, some in choices.items():
         places: dict[str, list[str]] = {}
-        for group, (setting, trials, edges) in zip(contest.group_labels, some, strict=True):
+        for group, (setting, trials, edges, flat) in zip(contest.group_labels, some, strict=True):
             messages = [
                 f"the best {key.name}, {setting.values[key]:g}, is the {side} of its grid; extend "
                 f"the grid past that edge"
                 for key, side in edges.items()
                 if setting
             ]
+            if flat:
+                messages = ["all trials did exactly alike; extend the grid, or tune another key"]
             if trials and not setting:
                 messages = ["no trial ran everywhere without a failed seed, so its results are NaN"]
             for message in messages:

@@ -59,6 +59,7 @@ class Union:
 
     def configuration(self) -> dict[str, Any]:
         """Its entries on learners, environments and grids."""
+        tuning = {label: t | {"per": self._tuned_apart(label)} for label, t in self.tuning.items()}
         return {
             "agents": self.agents,
             **({"envs": self.envs} if self.labels_env else {"env": [*self.envs.values()].pop()}),
@@ -68,7 +69,7 @@ class Union:
             },
             "grid_fields": {name: key[1:] for name, key in self.keys.items()},
             "methods": self.methods,
-            **({"tuning": self.tuning} if self.tuning else {}),
+            **({"tuning": tuning} if tuning else {}),
             **({"spaces": self.spaces} if self.spaces else {}),
         }
 
@@ -232,19 +233,34 @@ class Union:
                     ends.append(end)
         return np.array(starts), np.array(ends)
 
+    def _tuned_apart(self, label: str) -> list[str]:
+        """The dimensions along which a learner's choices were made apart."""
+        sources = [source for source in self.sources if label in source.tuning]
+        per = {dim for source in sources for dim in source.tuning[label]["per"]}
+        # Selections of one tuning share its choice.
+        if any(source.configuration != sources[0].configuration for source in sources):
+            for axis, dim in enumerate(self.sizes):
+                if len({frozenset(self.moves[source][1][:, axis]) for source in sources}) > 1:
+                    per.add(dim)
+        return [dim for dim in self.sizes if dim in per - {"agent"}]
+
     def _join_jobs(self) -> None:
         """A job's name also covers the code of users' classes, which no configuration shows."""
         self.jobs = np.full([*self.sizes.values()], None, object)
-        owners: dict[tuple[int, ...], Source] = {}
+        owners: dict[tuple[int, ...], tuple[Source, tuple[int, ...]]] = {}
         doubts = []
         for source, (starts, ends) in self.moves.items():
             for start, end in zip(map(tuple, starts), map(tuple, ends), strict=True):
                 if (job := source.jobs[start]) is None:
                     continue
-                first = owners.setdefault(end, source)
+                first, origin = owners.setdefault(end, (source, start))
                 self.jobs[end] = self.jobs[end] or job
                 if job != self.jobs[end]:
                     cell = self.title(dict(zip(self.sizes, end, strict=True)))
+                    one, other = first.setting(origin), source.setting(start)
+                    if one and other and one != other:
+                        reason = f"was tuned to {one} in one and to {other} in the other"
+                        raise conflict(first, source, f"the cell {cell} {reason}")
                     versions = {s.results.attrs.get("jax_version") for s in (first, source)}
                     things = [*source.agents.values()][start[0]], [*source.envs.values()][start[1]]
                     if len(versions) == 1 or not any(":" in thing["name"] for thing in things):

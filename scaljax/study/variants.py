@@ -30,8 +30,10 @@ def variants_of(file: dict[str, Any]) -> dict[str | None, dict[str, Any]]:
 
 
 def _changed(old: Any, new: Any) -> Any:
-    """Tables are changed key by key, unless the new one names a class."""
-    if not (isinstance(old, dict) and isinstance(new, dict)) or isinstance(new.get("name"), str):
+    """Tables are changed key by key, unless the new one names a class or a Gymnasium task."""
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return new
+    if any(isinstance(new.get(key), str) for key in ("name", "gymnasium")):
         return new
     return old | {key: _changed(old.get(key), value) for key, value in new.items()}
 

@@ -9,6 +9,7 @@ from scaljax.agents import RVIQ, SCALPlus, Schedule
 from scaljax.study.catalogue import bundled_experiments
 from scaljax.study.contest import Contest
 from scaljax.study.experiment import read_design, read_designs
+from scaljax.study.variants import variants_of
 
 FILE = """
 horizon = 1e3
@@ -100,6 +101,12 @@ def test_a_variant_changes_only_what_it_names(tmp_path):
     assert (main.request.horizon, len(main.cells)) == (1000, 6)
     with pytest.raises(ValueError, match="did you mean 'short'"):
         sj.run_file(tmp_path / "a.toml", variant="shorter")
+
+
+def test_a_variant_may_take_a_gymnasium_task_for_a_named_environment():
+    lake = {"gymnasium": "FrozenLake-v1"}
+    file = {"env": {"name": "RiverSwim", "states": 9}, "also": {"lake": {"env": lake}}}
+    assert variants_of(file)["lake"] == {"env": lake}
 
 
 @pytest.mark.parametrize(

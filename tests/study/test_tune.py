@@ -113,6 +113,20 @@ def test_a_best_value_at_an_edge_is_warned_of():
     assert set(tuned.choices["edge"]) == {"lowest"}
 
 
+def test_a_grid_that_changes_nothing_is_warned_of():
+    with pytest.warns(UserWarning, match="S: all trials did exactly alike"):
+        tune(ENVS["a"], {"S": SCALPlus(9.0, bonus_scale=0)}, {"S": {"delta": [0.01, 0.1, 0.5]}})
+
+
+def test_computed_values_get_short_labels():
+    values = [0.1 + 0.2, 10**-1.5, 1 - 10**-4.5, 10**1.5, 0.123456789, 1e-30]
+    request, spaces = Request.of(10, 2, 1, (), None), {"SCALPlus": {"bonus_scale": values}}
+    design = Design(SCALPlus(9.0), ENVS["a"], {}, request, sj.Execution(), spaces=spaces)
+    shown = [label.partition("=")[2] for label in design.settings]
+    assert shown == ["0.3", "0.03162", "0.99996838", "31.6228", "0.123456789", "1e-30"]
+    assert [setting.agent.bonus_scale for setting in design.settings.values()] == values
+
+
 def test_it_is_stored_and_carries_on(tmp_path, steps, monkeypatch):
     first = tune(ENVS["a"], out=tmp_path)
     assert steps() == (7 * 3 + 3 * 2) * 3000
@@ -189,6 +203,8 @@ def test_the_sensitivity_figure(each):
     assert curves[0].get_color() == curves[1].get_color() == left.lines[0].get_color()
     with pytest.raises(ValueError, match="no grids of the learners' own"):
         sj.plot.sensitivity(each.results)
+    with pytest.raises(ValueError, match=r"not a Tuned; pass its \.results"):
+        sj.plot.regret(each)
 
 
 def test_sensitivity_to_one_key_has_the_others_at_their_best():
@@ -199,6 +215,10 @@ def test_sensitivity_to_one_key_has_the_others_at_their_best():
     np.testing.assert_allclose(scale.lines[0].get_ydata(), means.min(1))
     np.testing.assert_allclose(span.lines[0].get_ydata(), means.min(0))
     assert [tick.get_text() for tick in span.get_xticklabels()] == ["true", "9.0", "30.0"]
+    highest = sj.plot.sensitivity(results, best="highest").axes[0]
+    np.testing.assert_allclose(highest.lines[0].get_ydata(), means.max(1))
+    with pytest.raises(ValueError, match=r"S has several keys.* for episodes"):
+        sj.plot.sensitivity(results, "episodes")
 
 
 def test_tuned_studies_merge_unless_a_seed_chose(each):
@@ -209,3 +229,18 @@ def test_tuned_studies_merge_unless_a_seed_chose(each):
         sj.merge([tuned.results, sj.run(tuned.best, ENVS["a"], seeds=[1, 7], **SMALL)])
     with pytest.raises(ValueError, match=r"'S' was tuned on the seeds \[0, 1, 2\] in one"):
         sj.merge([tuned.results, tune(ENVS["a"], seeds=2).results])
+
+
+def test_merged_results_say_where_each_learner_was_tuned():
+    def per(results):
+        return json.loads(results.attrs["configuration"])["tuning"]["S"]["per"]
+
+    joint, apart = tune().results, {name: tune({name: ENVS[name]}) for name in ENVS}
+    assert per(sj.merge([tuned.results for tuned in apart.values()])) == ["env"]
+    assert per(sj.merge([joint.sel(env=["a"]), joint.sel(env=["b"])])) == []
+    elsewhere = sj.run(apart["a"].best, {"b": ENVS["b"]}, seeds=[3, 4], **SMALL)
+    merged = sj.merge([apart["a"].results, elsewhere]).sel(agent="S")
+    assert [bool(text) for text in merged.setting.to_numpy()] == [True, False]
+    np.testing.assert_array_equal(merged.trials, [4, np.nan])
+    with pytest.raises(ValueError, match=r"was tuned to \w+=[\d.]+ in one and to \w+=[\d.]+ in"):
+        sj.merge([joint, *(tuned.results for tuned in apart.values())])
