@@ -36,7 +36,8 @@ def test_run_and_plot(scaljax, tmp_path):
     assert (tmp_path / "reward.png").read_bytes().startswith(b"\x89PNG")
     latex = (tmp_path / "summary.tex").read_text(encoding="utf-8")
     assert latex.startswith("% Mean reward after 1,000 steps")
-    assert latex.endswith(sj.analysis.to_latex(sj.analysis.table(sj.load(tmp_path))))
+    table = sj.analysis.table(sj.load(tmp_path))
+    assert latex.endswith(sj.analysis.to_latex(table, labels={"agent": "learner"}))
     options = ["--format", "pdf", "--band", "confidence", "--log", "--figsize", "one-column"]
     assert scaljax("plot", tmp_path, *options)[0] == 0
     pdf = (tmp_path / "reward.pdf").read_bytes()

@@ -11,6 +11,8 @@ from scaljax.analysis.states import Layout
 from scaljax.core.checks import Count, checked
 
 _NAMED_STATES = 5
+_REGRETS = ("regret", "gap_regret")
+_COMPARED = ("planned_gain", "true_gain", "planned_span", "true_span")
 _NO_PAIR = {"state": None, "action": None, "gap": np.nan, "visits": np.nan, "share": np.nan}
 
 
@@ -37,7 +39,7 @@ def diagnose(results: xr.Dataset, *, time: float | None = None, pairs: int = 3) 
     """Why each cell's regret still grows at `time`, by default the horizon. It needs the counts.
 
     A cell has a row for each of its `pairs` costliest pairs, or one row if none has a known cost.
-    Numbers are means over the `n` runs that reached `time`, and NaN where they do not apply.
+    Numbers are means over the `n` runs with counts at `time`, and NaN where they do not apply.
 
     Columns:
         since: the last recording time in the first half of the run, or else the first of all.
@@ -60,16 +62,31 @@ def diagnose(results: xr.Dataset, *, time: float | None = None, pairs: int = 3) 
     counts = states.kept(results, "counts", checked("time", time, Count | None)).isel(time=0)
     dims = selection.cell_dimensions(counts, "seed", "state", "action")
     counts = counts.assign_coords(true_gap=(counts.dims, states.gaps_like(results, counts)))
-    table = selection.labels_of(counts, dims).assign(**_trends(results, counts, dims))
-    found = [_by_state(cell, pairs) for _, cell in selection.cells(counts, dims)]
+    trends, totals = _trends(_curves(results), counts, dims)
+    table = selection.labels_of(counts, dims).assign(**trends)
+    cells = zip(selection.cells(counts, dims), totals, strict=True)
+    found = [_by_state(cell, total, pairs) for (_, cell), total in cells]
     table = table.loc[table.index.repeat([len(rows) for rows in found])].reset_index(drop=True)
     return pd.concat([table, pd.DataFrame([row for rows in found for row in rows])], axis=1)
 
 
-def _trends(results: xr.Dataset, counts: xr.DataArray, dims: list[str]) -> dict[str, Any]:
-    """The columns that come from the curves."""
+def _curves(results: xr.Dataset) -> xr.Dataset:
+    """What `_trends` reads, without the states and actions that `where` copies it to."""
+    curves = results[[name for name in ("reward", *_REGRETS, *_COMPARED) if name in results]]
+    return curves.max({"state", "action"} & {*curves.dims}, keep_attrs=True)
+
+
+def _trends(
+    results: xr.Dataset, counts: xr.DataArray, dims: list[str]
+) -> tuple[dict[str, Any], np.ndarray]:
+    """The columns that come from the curves, and each cell's regret."""
     reward, end = selection.variable_of(results, "reward"), int(counts["time"])
     times = np.sort(reward["time"].to_numpy())
+    if end > times[-1]:
+        raise ValueError(
+            f"the counts are those at time {end}, but the curves end at {times[-1]}; give as time "
+            f"one of keep_at that they reach"
+        )
     if end not in times or times[0] == end:
         raise ValueError(
             f"the slope at time {end} needs the curves then and earlier; run the study with "
@@ -77,6 +94,8 @@ def _trends(results: xr.Dataset, counts: xr.DataArray, dims: list[str]) -> dict[
         )
     since = int(times[times <= end / 2].max(initial=times[0]))
     reached = reward.sel(time=end).notnull()
+    counted = counts.notnull().any(["state", "action"]).variable
+    reached = reached & (counted | ~counted.any("seed"))  # A merged study may lack some counts.
 
     def mean(name: str, time: int = end) -> np.ndarray:
         if name not in results:
@@ -92,18 +111,17 @@ def _trends(results: xr.Dataset, counts: xr.DataArray, dims: list[str]) -> dict[
         for t in (since, end)
     )
     growth = np.where((early > 0) & (late > 0), late, np.nan) / np.where(early > 0, early, np.nan)
-    compared = ("planned_gain", "true_gain", "planned_span", "true_span")
     return {
         "n": selection.replicates(reached, "seed", dims).sum((1, 2)).astype(int),
         "since": since,
         "slope": (late - early) / (end - since),
         "exponent": np.log(growth) / np.log(end / since),
         "earned_gain": (mean("reward") - mean("reward", since)) / (end - since),
-        **{name: mean(name) for name in compared},
-    }
+        **{name: mean(name) for name in _COMPARED},
+    }, late
 
 
-def _by_state(cell: xr.DataArray, pairs: int) -> list[dict[str, Any]]:
+def _by_state(cell: xr.DataArray, regret: float, pairs: int) -> list[dict[str, Any]]:
     """The columns that come from the counts, for each row of one cell."""
     layout, cell = Layout.of(cell), cell.transpose("seed", "state", "action")
     counts = cell.to_numpy()[:, *map(slice, layout.shape)]
@@ -127,7 +145,7 @@ def _by_state(cell: xr.DataArray, pairs: int) -> list[dict[str, Any]]:
             "action": layout.action(a),
             "gap": gaps[s, a],
             "visits": visits[s, a],
-            "share": costs[s, a] / costs.sum(),
+            "share": costs[s, a] / regret,
         }
         for s, a in np.transpose(np.unravel_index(costliest, costs.shape))
     ]

@@ -56,6 +56,21 @@ def mean(runs: np.ndarray) -> Estimate:
 
 
 @np.errstate(invalid="ignore", divide="ignore")
+def difference(first: np.ndarray, second: np.ndarray) -> Estimate:
+    """The mean of all runs in `first` less that of all in `second`, as `mean` takes them.
+
+    It is paired by unit where both have the same units. Elsewhere the error is Welch's,
+    √(e₁² + e₂²), with (e₁² + e₂²)² / (e₁⁴/ν₁ + e₂⁴/ν₂) degrees of freedom.
+    """
+    x, y, a, b = finite_mean(first), finite_mean(second), mean(first), mean(second)
+    variance, n = a.error**2 + b.error**2, np.minimum(a.n, b.n)
+    freedom = variance**2 / (a.error**4 / a.freedom + b.error**4 / b.freedom)
+    apart = a.value - b.value, np.sqrt(variance), np.where(variance > 0, freedom, n - 1), n
+    same, paired = (np.isnan(x) == np.isnan(y)).all(-1), mean((x - y)[..., None])
+    return Estimate(*(np.where(same, one, other) for one, other in zip(paired, apart, strict=True)))
+
+
+@np.errstate(invalid="ignore", divide="ignore")
 def interquartile_mean(runs: np.ndarray) -> Estimate:
     """The mean of the middle half of all runs [..., unit, run within a unit].
 

@@ -3,7 +3,6 @@
 A plot takes `ax` and `**look: Unpack[Look]`, and draws inside `with panels(…) as page:`.
 """
 
-import json
 import math
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -118,7 +117,7 @@ class Page:
         Beside a tuned learner, the untuned one is drawn alike, but faintly.
         """
         shown = np.atleast_1d(self.results["agent"]).tolist()
-        configuration = json.loads(self.results.attrs.get("configuration", "{}"))
+        configuration = selection.configuration_of(self.results)
         twins = selection.untuned_twins(self.results)
         study = [twins.get(label, label) for label in (*configuration.get("agents", ()), *shown)]
         learner, cycle = twins.get(agent, agent), [*rcParams["axes.prop_cycle"]]
@@ -166,16 +165,8 @@ class Page:
             ax.grid(False)
 
     def name_ticks(self, axis: Axis, positions: Any, values: xr.DataArray) -> None:
-        """A tick for each value of a key, aslant where they would collide."""
-        shown = [drawn(self.text(value)) for value in values.to_numpy().tolist()]
-        axis.set_ticks(positions, [properties["text"] for properties in shown])
-        axis.set_ticks([], minor=True)
-        for tick, properties in zip(axis.get_major_ticks(), shown, strict=True):
-            pyplot.setp([tick.label1, tick.label2], **properties)
-        if axis is axis.axes.xaxis:
-            boxes = [label.get_window_extent() for label in axis.get_ticklabels()]
-            if any(a.padded(a.height / 3).overlaps(b) for a, b in pairwise(boxes)):
-                pyplot.setp(axis.get_ticklabels(), rotation=40, ha="right", rotation_mode="anchor")
+        """A tick for each value of a key."""
+        label_ticks(axis, positions, [*map(self.text, values.to_numpy().tolist())])
 
     def colorbar(self, image: Any, label: Label) -> None:
         """One scale beside all panels."""
@@ -246,6 +237,19 @@ def panels(
             pyplot.close(figure)
         raise
     figure.savefig = partial(_save, figure)  # type: ignore[method-assign]
+
+
+def label_ticks(axis: Axis, positions: Any, labels: Sequence[Label]) -> None:
+    """A tick for each label, aslant where they would collide."""
+    shown = [*map(drawn, labels)]
+    axis.set_ticks(positions, [properties["text"] for properties in shown])
+    axis.set_ticks([], minor=True)
+    for tick, properties in zip(axis.get_major_ticks(), shown, strict=True):
+        pyplot.setp([tick.label1, tick.label2], **properties)
+    if axis is axis.axes.xaxis:
+        boxes = [label.get_window_extent() for label in axis.get_ticklabels()]
+        if any(a.padded(a.height / 3).overlaps(b) for a, b in pairwise(boxes)):
+            pyplot.setp(axis.get_ticklabels(), rotation=40, ha="right", rotation_mode="anchor")
 
 
 def _is_set(key: Any) -> bool:

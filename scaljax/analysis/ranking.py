@@ -3,17 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from scaljax.analysis import intervals, selection
-from scaljax.core.checks import Confidence, Index, checked, warn
-
-Best = Literal["lowest", "highest", "none"]
-_BEST: dict[str, Best] = {"regret": "lowest", "gap_regret": "lowest", "reward": "highest"}
+from scaljax.analysis.selection import Best
+from scaljax.core.checks import Confidence, Index, checked, unknown, warn
 
 
 @dataclass(frozen=True)
@@ -45,16 +42,19 @@ def table(
     over: str = "seed",
     confidence: float = 0.95,
     best: Best | None = None,
+    references: str | Sequence[str] | None = None,
     decimals: int | None = None,
 ) -> pd.DataFrame:
     """Mean ± interval at `time`, as an `Entry` for each row and column.
 
     The k rows of a column compete, or the columns of a row if the learners are there. The best
-    mean is marked, and so is each one that a paired t-test cannot tell from it at the level
+    mean is marked, and so is each one that a t-test cannot tell from it at the level
     (1 − confidence) / (k(k − 1)/2). That is Bonferroni's correction for all pairs, since the data
-    chose the best. Other dimensions become groups of rows, each a contest of its own.
+    chose the best. The test is paired if the two ran on the same seeds, and otherwise Welch's.
+    Other dimensions become groups of rows, each a contest of its own.
 
     `best` is "lowest" for regret, "highest" for reward, and otherwise "none", unless given.
+    `references` are learners that are shown but do not compete, by default any `Optimal`.
 
     >>> agents = [sj.agents.SCALPlus(7.0), sj.agents.UCRL2()]
     >>> results = sj.run(agents, sj.envs.RiverSwim(), horizon=1e4, seeds=5)
@@ -65,26 +65,42 @@ def table(
     confidence = checked("confidence", confidence, Confidence)
     decimals = checked("decimals", decimals, Index | None)
     array = selection.at_time(selection.variable_of(results, variable, over), time)
-    best = checked("best", best, Best | None) or _BEST.get(str(array.name), "none")
+    sign, competes = selection.sign_of(array, best), _competes(results, array, references)
     down, across = _dimensions(array, rows), _dimensions(array, columns)
     free = selection.cell_dimensions(array, over)
     if len({*down, *across} & {*free}) < len(down + across):
         raise ValueError(f"rows and columns must be different ones of {free}, not {down + across}")
     groups = [dim for dim in free if dim not in down + across]
     shape = [math.prod(array.sizes[dim] for dim in dims) for dims in (groups, down, across)]
-    runs = selection.replicates(array, over, groups + down + across)
-    runs = runs.reshape(*shape, *runs.shape[1:])
+    runs, rivals = (
+        selection.replicates(some, over, groups + down + across)
+        for some in (array, array.where(competes))
+    )
+    runs, rivals = (some.reshape(*shape, *some.shape[1:]) for some in (runs, rivals))
 
     mean, axis = intervals.mean(runs), 2 if "agent" in across else 1
     if ((mean.n > 0) & (mean.n < mean.n.max(axis, keepdims=True))).any():
         warn("some runs are missing, so the table compares means of unequal numbers of runs")
-    marked = np.zeros(shape, bool)
-    if best != "none":
-        marked = _among_lowest(runs if best == "lowest" else -runs, axis, confidence)
+    marked = _among_lowest(sign * rivals, axis, confidence) if sign else np.zeros(shape, bool)
     means, margins = mean.value.reshape(-1, shape[2]), mean.margin(confidence).reshape(-1, shape[2])
     even = _decimals(means, margins, axis - 1) if decimals is None else decimals
     entries = np.frompyfunc(Entry, 4, 1)(means, margins, marked.reshape(means.shape), even)
     return pd.DataFrame(entries, _index(array, groups + down), _index(array, across))
+
+
+def _competes(
+    results: xr.Dataset, array: xr.DataArray, references: str | Sequence[str] | None
+) -> xr.DataArray:
+    """For each learner, whether it is no reference."""
+    shown = array["agent"].to_numpy().tolist()
+    if references is None:
+        agents = selection.configuration_of(results).get("agents", {})
+        references = [x for x in shown if agents.get(x, {}).get("name") == "Optimal"]
+    references = checked("references", references, str | tuple[str, ...])
+    references = [references] if isinstance(references, str) else references
+    for label in (label for label in references if label not in shown):
+        raise unknown("learner in references", label, shown)
+    return xr.DataArray([label not in references for label in shown], dims="agent")
 
 
 def _dimensions(array: xr.DataArray, keys: str | Sequence[str]) -> list[str]:
@@ -106,11 +122,10 @@ def _among_lowest(runs: np.ndarray, axis: int, confidence: float) -> np.ndarray:
     means = intervals.mean(runs).value
     present = ~np.isnan(means)
     leader = np.where(present, means, np.inf).argmin(axis, keepdims=True)
-    with np.errstate(invalid="ignore"):
-        gaps = runs - np.take_along_axis(runs, leader[..., None, None], axis)
-    p, k = intervals.mean(gaps).p_value(), present.sum(axis, keepdims=True)
+    gap = intervals.difference(runs, np.take_along_axis(runs, leader[..., None, None], axis))
+    p, k = np.where(gap.n > 1, gap.p_value(), np.nan), present.sum(axis, keepdims=True)
     tested = (~np.isnan(p)).sum(axis, keepdims=True) > 1
-    return present & tested & ~(p * k * (k - 1) / 2 < 1 - confidence)
+    return tested & (p * k * (k - 1) / 2 >= 1 - confidence)
 
 
 def _decimals(means: np.ndarray, margins: np.ndarray, axis: int) -> np.ndarray:

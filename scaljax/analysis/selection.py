@@ -2,18 +2,36 @@
 
 import json
 import math
+import os
 from collections.abc import Iterator, Sequence
 from itertools import product
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from scaljax.core.checks import unknown
+from scaljax.core.checks import checked, unknown
 
 DRAW = "env_seed"
 """The dimension along which a sweep draws MDPs."""
+
+Best = Literal["lowest", "highest", "none"]
+_BEST: dict[str, Best] = {"regret": "lowest", "gap_regret": "lowest", "reward": "highest"}
+
+
+def require_results(results: Any) -> None:
+    """Refuse what is no Dataset, and say how to get one from it."""
+    if not isinstance(results, xr.Dataset):
+        hint = "; pass its .results" * hasattr(results, "choices")
+        hint += "; open a folder with load" * isinstance(results, str | os.PathLike)
+        raise ValueError(f"results must be a Dataset, not a {type(results).__name__}{hint}")
+
+
+def configuration_of(results: xr.Dataset) -> dict[str, Any]:
+    """What was run, or nothing for a Dataset that the user made."""
+    require_results(results)
+    return json.loads(results.attrs.get("configuration", "{}"))
 
 
 def variable_of(results: xr.Dataset, name: str | None, over: str = "seed") -> xr.DataArray:
@@ -21,6 +39,7 @@ def variable_of(results: xr.Dataset, name: str | None, over: str = "seed") -> xr
 
     Dimensions that `.sel` has dropped come back with length 1, and each run appears once.
     """
+    require_results(results)
     name = name or ("regret" if "regret" in results else "reward")
     if name in ("regret", "gap_regret") and name not in results:
         raise ValueError(f"these results have no {name}, since the optimum is unknown; use reward")
@@ -40,6 +59,7 @@ def variable_of(results: xr.Dataset, name: str | None, over: str = "seed") -> xr
 
 def sharpest(results: xr.Dataset) -> str:
     """The least noisy measure that every run has: gap regret, regret or else reward."""
+    require_results(results)
     for name in ("gap_regret", "regret"):
         if (
             name in results
@@ -49,10 +69,15 @@ def sharpest(results: xr.Dataset) -> str:
     return "reward"
 
 
+def sign_of(array: xr.DataArray, best: Best | None) -> int:
+    """The factor that makes the variable a cost, or 0 if neither end is known to be better."""
+    best = checked("best", best, Best | None) or _BEST.get(str(array.name), "none")
+    return {"lowest": 1, "highest": -1, "none": 0}[best]
+
+
 def untuned_twins(results: xr.Dataset) -> dict[str, str]:
     """The label that each tuned learner has as it was given, mapped to its own."""
-    configuration = json.loads(results.attrs.get("configuration", "{}"))
-    return {f"{label} (untuned)": label for label in configuration.get("tuning", ())}
+    return {f"{label} (untuned)": label for label in configuration_of(results).get("tuning", ())}
 
 
 def _without_repeats(array: xr.DataArray, dim: str) -> xr.DataArray:

@@ -14,6 +14,7 @@ from matplotlib.ticker import FuncFormatter
 
 from scaljax.analysis import intervals, lines, selection
 from scaljax.analysis.panels import Look, Page, panels
+from scaljax.analysis.selection import Best
 from scaljax.analysis.text import short
 from scaljax.core.checks import Confidence, checked
 
@@ -32,6 +33,7 @@ def sensitivity(
     level: float | None = None,
     log: bool | str | None = None,
     over: str = "seed",
+    best: Best | None = None,
     **look: Unpack[Look],
 ) -> Figure:
     """The final gap regret, or another variable, against each key of the learners' own grids.
@@ -39,7 +41,7 @@ def sensitivity(
     `results` is what `tune` returned, its trials, or a sweep with `spaces`. Each cell has a panel
     for each key, and these share a scale. A learner's other keys are at their best for each value.
     Rings mark what `tune` chose; for stored trials, pass the tuned results as `chosen`. An axis
-    that spans a factor of 20 is logarithmic, unless `log` is given.
+    that spans a factor of 20 is logarithmic, unless `log` is given. `best` is as in `table`.
 
     >>> agents = [sj.agents.SCALPlus(7.0), sj.agents.UCRL2()]
     >>> spaces = {"SCALPlus": {"span": [7, 14]}, "UCRL2": {"bonus_scale": [0.1, 1]}}
@@ -47,9 +49,9 @@ def sensitivity(
     >>> [ax.get_xlabel() for ax in sj.plot.sensitivity(results).axes]
     ['span bound c', 'bonus_scale']
     """
-    if not isinstance(results, xr.Dataset):
+    if hasattr(results, "choices"):
         results, chosen = results.trials, results.results
-    if "spaces" not in (configuration := _configuration(results)):
+    if "spaces" not in (configuration := selection.configuration_of(results)):
         raise ValueError(
             "these results have no grids of the learners' own; pass what tune returned, its "
             "trials, or a sweep with spaces"
@@ -62,7 +64,7 @@ def sensitivity(
     keys = dict(_keys(array, configuration["spaces"]))
     if not keys:
         raise ValueError("none of the learners that have a grid of their own has a result here")
-    dims = selection.cell_dimensions(array, over, "agent")
+    sign, dims = selection.sign_of(array, best), selection.cell_dimensions(array, over, "agent")
     places = list(selection.cells(array, dims))
 
     # A learner keeps the colour that it has in the plots of the tuned results.
@@ -76,14 +78,10 @@ def sensitivity(
             row = page.axes[number * len(keys) : (number + 1) * len(keys)]
             picked = _picked(chosen, cell)
             for panel, (key, values) in zip(row, keys.items(), strict=True):
-                _draw(page, panel, cell, values, picked, band, level, log, over)
+                _draw(page, panel, cell, values, picked, sign, band, level, log, over)
                 page.dress(panel, page.name(key), lines.final_name(page, cell), page.title(labels))
             _share_height(row, log)
     return page.figure
-
-
-def _configuration(results: xr.Dataset) -> dict[str, Any]:
-    return json.loads(results.attrs.get("configuration", "{}"))
 
 
 def _along_agents(array: xr.DataArray, name: str) -> list[Any]:
@@ -120,6 +118,7 @@ def _draw(
     cell: xr.DataArray,
     values: _Values,
     picked: set[str],
+    sign: int,
     band: str | None,
     level: float | None,
     log: bool | str | None,
@@ -127,13 +126,18 @@ def _draw(
 ) -> None:
     runs, labels = selection.replicates(cell, over, ["agent"]), _along_agents(cell, "agent")
     means = intervals.mean(runs).value
-    costs = np.where(np.isnan(means), np.inf, -means if cell.name == "reward" else means)
+    costs = np.where(np.isnan(means), np.inf, sign * means)
     ticks = list(dict.fromkeys(value for some in values.values() for value in some.values()))
     numeric = not any(isinstance(tick, str) for tick in ticks)
     ticks = sorted(ticks) if numeric else ticks
     position = {tick: tick if numeric else i for i, tick in enumerate(ticks)}
     for learner, own in values.items():
         at = [[row for row in own if own[row] == tick] for tick in ticks]
+        if not sign and max(map(len, at)) > 1:
+            raise ValueError(
+                f"{learner} has several keys, and the others are drawn at their best; say whether "
+                f'that is best="lowest" or "highest" for {cell.name}'
+            )
         rows = [min(some, key=lambda row: costs[row]) for some in at if some]
         x, style = [position[own[row]] for row in rows], page.style(learner)
         (page.lines[learner],) = panel.plot(x, means[rows], **{"marker": "o", **style})

@@ -12,9 +12,13 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter
 
 from scaljax.analysis import intervals, lines, selection
-from scaljax.analysis.panels import Look, Page, panels
-from scaljax.analysis.text import short
+from scaljax.analysis.panels import Look, Page, label_ticks, panels
+from scaljax.analysis.selection import Best
+from scaljax.analysis.text import checked_labels, short, wrapped
 from scaljax.core.checks import Confidence, checked
+
+_LETTERS = 26
+"""In one line of a learner's name. More would leave a column's panels no room."""
 
 
 def standings(
@@ -27,13 +31,14 @@ def standings(
     level: float | None = None,
     log: bool = False,
     over: str = "seed",
+    best: Best | None = None,
     **look: Unpack[Look],
 ) -> Figure:
     """Each learner's final gap regret, or another variable, with a panel for each cell.
 
-    The learners are in the order of their mean rank over the panels, with the best on top. An
-    untuned learner is a ring on the row of the tuned one. A logarithmic axis is linear below 1, so
-    that a regret of 0 is shown.
+    The learners are in the order of their mean rank over the panels, with the best on top. `best`
+    is as in `table`, and "none" keeps the study's order. An untuned learner is a ring on the row of
+    the tuned one. A logarithmic axis is linear below 1, so that a regret of 0 is shown.
 
     >>> agents = [sj.agents.SCALPlus(7.0), sj.agents.UCRL2()]
     >>> results = sj.run(agents, sj.envs.RiverSwim(), horizon=1e4, seeds=5)
@@ -49,10 +54,14 @@ def standings(
     runs = runs.reshape(-1, len(agents), *runs.shape[1:])
     twins = {a: b for a, b in selection.untuned_twins(results).items() if {a, b} <= {*agents}}
     means = intervals.mean(runs).value
-    rows = _ranked(-means if name == "reward" else means, agents, twins)
+    rows = _ranked(means, selection.sign_of(array, best), agents, twins)
+    given = checked_labels(look.get("labels"))
+    names = [given.get(str(row), str(row)) for row in rows]
+    names = [wrapped(name, _LETTERS / max(len(str(name)), 1)) for name in names]
+    height = len(rows) * max(str(name).count("\n") + 1 for name in names)
     columns = min(len(runs), 2 if look.get("figsize") == "one-column" else 4)
     columns = math.ceil(len(runs) / math.ceil(len(runs) / columns))
-    with panels(results, len(runs), ax, look, columns, text_lines=len(rows)) as page:
+    with panels(results, len(runs), ax, look, columns, text_lines=height) as page:
         for number, (labels, _) in enumerate(selection.cells(array, dims)):
             panel = page.axes[number]
             _scale(panel, log)
@@ -64,9 +73,10 @@ def standings(
                 if edges is not None:
                     low, high = edges[:, place]
                     panel.hlines(row, low, high, colour, alpha=0.25 if mark else 0.6)
-            page.name_ticks(panel.yaxis, range(len(rows)), xr.DataArray(rows))
+            label_ticks(panel.yaxis, range(len(rows)), names)
             panel.set_ylim(len(rows) - 0.4, -0.6)
-            panel.tick_params(labelleft=ax is not None or number % columns == 0)
+            first = panel.get_position().x0 == page.axes[0].get_position().x0
+            panel.tick_params(labelleft=ax is not None or first)
             page.dress(panel, lines.final_name(page, array), "", page.title(labels))
         if twins:
             dot: dict[str, Any] = {"marker": "o", "linestyle": "", "color": _colour(page, None)}
@@ -75,10 +85,10 @@ def standings(
     return page.figure
 
 
-def _ranked(costs: np.ndarray, agents: list[str], twins: dict[str, str]) -> list[str]:
-    """The learners by mean rank in `costs` [cell, agent]. One with no result ranks last there."""
+def _ranked(means: np.ndarray, sign: int, agents: list[str], twins: dict[str, str]) -> list[str]:
+    """The learners by mean rank in `means` [cell, agent]. One with no result ranks last there."""
     learners = [agent for agent in agents if agent not in twins]
-    costs = np.nan_to_num(costs[:, [agents.index(learner) for learner in learners]], nan=np.inf)
+    costs = np.nan_to_num(sign * means[:, [*map(agents.index, learners)]], nan=sign and np.inf)
     beaten_by = (costs[:, :, None] > costs[:, None, :]).sum((0, 2))
     return [learners[place] for place in np.argsort(beaten_by, kind="stable")]
 

@@ -1,6 +1,5 @@
 """Picking kept tables out of the results, and telling what their states are."""
 
-import json
 from dataclasses import dataclass
 from itertools import count, takewhile
 from typing import Any
@@ -45,13 +44,18 @@ def kept(results: xr.Dataset, name: str, time: Any) -> xr.DataArray:
 
 
 def _tables(results: xr.Dataset, name: str) -> dict[int, xr.DataArray]:
-    untimed = results.drop_vars(["time", "kept_time"], errors="ignore")
+    horizon = selection.configuration_of(results).get("horizon")
+    untimed, tables = results.drop_vars(["time", "kept_time"], errors="ignore"), {}
     if f"{name}_at" in results:
         array, times = untimed[f"{name}_at"], np.atleast_1d(results["kept_time"]).tolist()
-        return {t: array.isel(kept_time=i, missing_dims="ignore") for i, t in enumerate(times)}
-    # Not the last of the recording times, of which the user may have selected some.
-    horizon = json.loads(results.attrs.get("configuration", "{}")).get("horizon")
-    return {horizon or int(results["time"].max()): untimed[name]} if name in results else {}
+        tables = {t: array.isel(kept_time=i, missing_dims="ignore") for i, t in enumerate(times)}
+    if name in results:
+        # Not the last of the recording times, of which the user may have selected some.
+        horizon = horizon or int(results["time"].max())
+        if horizon in tables:  # Merged studies may each have kept it in their own way.
+            tables[horizon] = tables[horizon].fillna(untimed[name].variable)
+        tables = tables or {horizon: untimed[name]}
+    return tables
 
 
 def gaps_like(results: xr.Dataset, counts: xr.DataArray) -> np.ndarray:
@@ -99,6 +103,13 @@ class Layout:
     @classmethod
     def of(cls, cell: xr.DataArray) -> "Layout":
         """From one cell of an array that `kept` gave."""
+        for dim in ("state", "action"):
+            numbers = cell.coords.get(f"{dim}_number", cell[dim])
+            if (numbers.notnull() & (numbers != cell[dim])).any():
+                raise ValueError(
+                    f"a selection has moved the {dim}s from their places; leave some out with "
+                    f'results.where(results["{dim}"].isin([…]))'
+                )
         known = cell.notnull()
         states, actions = (
             int(np.flatnonzero(known.any(set(known.dims) - {dim})).max(initial=-1)) + 1

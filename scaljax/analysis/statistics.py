@@ -75,9 +75,14 @@ def compare(
             raise unknown("agent", label, known)
         if known.count(label) > 1:
             raise ValueError(f"agent {label!r} appears more than once; give each its own label")
-    gaps = array.sel(agent=first, drop=True) - array.sel(agent=second, drop=True)
-    dims = selection.cell_dimensions(gaps, over)
-    gap = intervals.mean(selection.replicates(gaps, over, dims))
+    one, other = (array.sel(agent=label, drop=True) for label in (first, second))
+    gaps, dims = one - other, selection.cell_dimensions(one, over)
+    gap, *own = (intervals.mean(selection.replicates(x, over, dims)) for x in (gaps, one, other))
+    if (gap.n < np.minimum(own[0].n, own[1].n)).any():
+        warn(
+            f"{first} and {second} each have runs that the other lacks, and only the n that they "
+            f"share are compared; run both on the same seeds"
+        )
     return selection.labels_of(gaps, dims).assign(
         variable=array.name,
         n=gap.n,

@@ -89,6 +89,9 @@ def to_latex(
 
 def _stubs(table: pd.DataFrame) -> pd.DataFrame:
     """The index as columns, unless it only numbers the rows."""
+    if not isinstance(table, pd.DataFrame):
+        kind = type(table).__name__
+        raise ValueError(f"table must be a DataFrame, as `table` and `summary` give, not a {kind}")
     levels = [
         pd.Series(level).rename("" if level.name is None else level.name)
         for level in map(table.index.get_level_values, range(table.index.nlevels))

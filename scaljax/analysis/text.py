@@ -58,12 +58,13 @@ Labels = Mapping[str, Label]
 
 
 def checked_labels(labels: Labels | None) -> Labels:
-    """The user's `labels=`."""
+    """The user's `labels=`, which also rename a learner where it stands untuned."""
     if labels is None:
         return {}
     if not isinstance(labels, Mapping) or not all(isinstance(v, Label) for v in labels.values()):
         raise ValueError(f"labels must map names to text or Math, not {labels!r}")
-    return labels
+    twins = {f"{name} (untuned)": join(new, " (untuned)") for name, new in labels.items()}
+    return {**twins, **labels}
 
 
 def join(*parts: Label) -> Label:

@@ -1,7 +1,6 @@
 """The table and the figures that the command line leaves beside the results."""
 
 import io
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from matplotlib.figure import Figure
 
 from scaljax import analysis
 from scaljax.analysis import plot
-from scaljax.analysis.selection import DRAW, cell_dimensions, sharpest
+from scaljax.analysis.selection import DRAW, cell_dimensions, configuration_of, sharpest
 from scaljax.cli import printing
 from scaljax.store.folder import RESULTS, TRIALS, read
 from scaljax.store.netcdf import write_atomically
@@ -61,7 +60,7 @@ def stored_trials(results: xr.Dataset, folder: Path) -> xr.Dataset | None:
 
 
 def _has(entry: str, results: xr.Dataset) -> bool:
-    return entry in json.loads(results.attrs.get("configuration", "{}"))
+    return entry in configuration_of(results)
 
 
 def _leaped(results: xr.Dataset) -> bool:
@@ -78,10 +77,13 @@ def write_summary(results: xr.Dataset, folder: Path) -> pd.DataFrame:
     caption = (
         f"% Mean {table['variable'][0]} after {table['time'][0]:,} steps, with Student's 95% "
         f"interval over {'MDP draws' if over == DRAW else 'seeds'}.\n% Bold: the best learner, "
-        f"and those that paired tests with Bonferroni's correction cannot tell from it.\n"
+        f"and those that t-tests with Bonferroni's correction cannot tell from it.\n"
     )
-    latex = caption + analysis.to_latex(analysis.table(results, variable=variable, over=over))
-    write_atomically(folder / "summary.tex", latex.encode())
+    entries = analysis.table(results, variable=variable, over=over)
+    entries.index.names = ["learner" if name == "agent" else name for name in entries.index.names]
+    if "env" not in results.dims:
+        entries.columns = [name.replace("_", " ") for name in entries.columns]
+    write_atomically(folder / "summary.tex", (caption + analysis.to_latex(entries)).encode())
     return table
 
 

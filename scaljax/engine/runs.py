@@ -21,6 +21,7 @@ RESERVED = frozenset(
     | {"regret", "true_gain", "true_span", "reward_offset", "reward_scale", "failed_at"}
     | {"coordinate", *CURVES, *STEPS, *EPISODES, *FINALS, "kept_time", *SNAPSHOTS.values()}
     | {"true_gap", "state_name", "action_name", "room_row", "room_column"}
+    | {"state_number", "action_number"}
     | {"grid_axis", "axis_name", *(f"centre_{axis}" for axis in range(32))}
 )
 """The names that results use already."""

@@ -50,6 +50,8 @@ def _facts(env: Environment) -> _Facts:
     if (gaps := gaps_of(env)) is not None:
         facts["true_gap"] = ("state", "action"), gaps
     for dim, count in (("state", env.num_states), ("action", env.num_actions)):
+        # No index, under which sel(state=slice(a, b)) would come to include b.
+        facts[f"{dim}_number"] = (dim,), np.arange(count)
         names = _names(env, f"{dim}_names", count)
         if names and names != list(map(str, range(count))):
             facts[f"{dim}_name"] = (dim,), np.array(names, object)

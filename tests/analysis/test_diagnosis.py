@@ -6,6 +6,7 @@ import xarray as xr
 from helpers import ROOT, small_garnet
 from matplotlib import pyplot
 from matplotlib.colors import to_rgba
+from pandas.testing import assert_frame_equal
 
 import scaljax as sj
 from scaljax.analysis.diagnosis import diagnose, regret_by_pair
@@ -81,6 +82,27 @@ def test_the_table_by_hand(machine):
     assert r"\$a\$" in sj.analysis.to_latex(diagnose(machine))
 
 
+def test_states_that_are_left_out_change_no_other(machine):
+    whole = diagnose(machine)
+    part = diagnose(machine.where(machine["state"].isin([2])))
+    assert part.equals(whole.iloc[1:].reset_index(drop=True))
+    assert diagnose(machine.sel(state=[0, 1])).share.tolist() == [0.75]
+
+
+def test_merged_studies_that_kept_their_counts_in_different_ways():
+    agents = {"a": sj.agents.SCALPlus(9.0), "b": sj.agents.SCALPlus(10.0)}
+    options = {"env": small_garnet(), "horizon": 1000, "record": 10}
+    parts = [
+        sj.run({"a": agents["a"]}, seeds=2, keep_at=[300], **options),
+        sj.run({"b": agents["b"]}, seeds=2, keep="counts", **options),
+        sj.run(agents, seeds=4, **options),
+    ]
+    whole = sj.run(agents, seeds=2, keep="counts", **options)
+    assert_frame_equal(diagnose(sj.merge(parts)), diagnose(whole))
+    with pytest.raises(ValueError, match="the curves end at 500; give as time one of keep_at"):
+        diagnose(parts[0].sel(time=slice(500)))
+
+
 def test_several_environments_and_hidden_states_after_loading(tmp_path):
     garnet = small_garnet()
     p = np.insert(np.insert(garnet.transitions, 4, 0, axis=2), 4, np.eye(13)[0], axis=0)
@@ -136,6 +158,8 @@ def test_the_table_shows_a_span_bound_that_is_too_small():
         (lambda r: diagnose(r.sel(time=[100])), r"record=\[50, 100\]"),
         (lambda r: diagnose(r.drop_vars("true_gap")), "lack true_gap.* run the study again"),
         (lambda r: regret_by_pair(r.drop_vars(["true_gap", "gap_regret"])), "solved finite MDP"),
+        (lambda r: diagnose(r.sel(state=[1, 2])), "moved the states .* results.where"),
+        (lambda r: visits(r.sel(action=[1, 0, 2])), "moved the actions"),
         (lambda r: diagnose(r, pairs=0), "pairs must be"),
         (lambda r: visits(r.sel(seed=[2])), "nothing to draw"),
         (lambda r: visits(r, x=0), "no such grid"),

@@ -73,6 +73,20 @@ def test_standings_put_the_best_on_top_and_an_untuned_learner_on_its_twin_s_row(
     assert [text.get_text() for text in figure.legends[0].get_texts()] == ["tuned", "untuned"]
 
 
+def test_standings_name_each_row_of_panels_and_rank_any_variable(results):
+    cell = results.sel(branching=2, agent=LABELS[:2]).assign_coords(agent=["a", "long name " * 8])
+    cell["score"] = 0 * cell.reward + xr.DataArray([1, 2], dims="agent")
+    figure = sj.plot.standings(cell, "score", best="highest", figsize="one-column")
+    figure.canvas.draw()
+    for ax in figure.axes:
+        long, short = ax.get_yticklabels()
+        assert short.get_text() == "a"
+        assert long.get_window_extent().x0 >= 0
+        assert not long.get_window_extent().overlaps(short.get_window_extent())
+        assert ax.get_position().width > 0.4
+    assert sj.plot.standings(cell, "score").axes[0].get_yticklabels()[0].get_text() == "a"
+
+
 def test_the_planner_is_shown_beside_the_truth(results):
     cell = results.sel(branching=2, delta=0.1)
     gain, span = sj.plot.planner(cell).axes

@@ -7,7 +7,7 @@ import xarray as xr
 from scipy import stats
 
 from scaljax import analysis
-from scaljax.analysis import Math
+from scaljax.analysis import Math, intervals, plot
 
 
 def results(means, seeds=10, name="regret", **coords):
@@ -57,6 +57,42 @@ def test_equal_learners_all_stay_marked_nineteen_times_in_twenty(rivals, least):
 def test_rivals_are_paired_by_seed():
     study = results([0, 5], agent=["a", "b"]) + xr.DataArray(1000 * np.arange(10), dims="seed")
     assert marks(analysis.table(study)) == [[True], [False]]
+
+
+@pytest.mark.parametrize("shared", [0, 1, 2])
+def test_rivals_on_other_seeds_get_welch_s_test(shared):
+    study = results([0, 0, 1000, 1000], seeds=20, agent=[*"abcd"])
+    study.regret[0, 10:] = study.regret[1:, : 10 - shared] = study.regret[3, :-1] = np.nan
+    with pytest.warns(UserWarning, match="some runs are missing"):
+        assert marks(analysis.table(study)) == [[True], [True], [False], [False]]
+    runs = study.regret.to_numpy()
+    welch = stats.ttest_ind(*runs[:2, :, 0], equal_var=False, nan_policy="omit")
+    assert intervals.difference(*runs[:2]).p_value() == pytest.approx(welch.pvalue)
+    with pytest.warns(UserWarning, match="run both on the same seeds"):
+        assert analysis.compare(study, "a", "c").n.item() == shared
+
+
+def test_a_reference_is_shown_but_does_not_compete():
+    study = results([0, 50, 100], agent=["oracle", "a", "b"])
+    assert marks(analysis.table(study, references="oracle")) == [[False], [True], [False]]
+    study.attrs["configuration"] = '{"agents": {"oracle": {"name": "Optimal"}}}'
+    assert marks(analysis.table(study, "env", "agent")) == [[False, True, False]]
+    assert marks(analysis.table(study, references=[])) == [[True], [False], [False]]
+
+
+def test_a_label_also_renames_the_untuned_learner():
+    table = pd.DataFrame({"agent": ["a (untuned)", "b (untuned)"]})
+    labels = {"a": Math("$A$"), "b": "B", "b (untuned)": "plain"}
+    assert body(table, labels=labels)[2:] == [r"$A$ (untuned) \\", r"plain \\"]
+
+
+def test_what_is_no_table_or_no_results_is_named(study):
+    for write in (analysis.to_csv, analysis.to_latex):
+        with pytest.raises(ValueError, match=r"must be a DataFrame.* not a Dataset"):
+            write(study)
+    for use in (analysis.table, analysis.diagnose, plot.regret, plot.standings, plot.sensitivity):
+        with pytest.raises(ValueError, match="open a folder with load"):
+            use("runs/a")
 
 
 def test_other_dimensions_are_contests_of_their_own():
@@ -133,6 +169,7 @@ def test_mathematics_only_where_asked_for():
         ({"rows": "env"}, "must be different"),
         ({"columns": "seed"}, "must be different"),
         ({"best": "least"}, "best must be"),
+        ({"references": ["d"]}, "unknown learner in references 'd'"),
         ({"decimals": -1}, "decimals must be"),
     ],
 )

@@ -171,9 +171,8 @@ def test_other_times_and_horizons():
         sj.merge([short, long])
     with pytest.raises(ValueError, match="'counts' is of a longer horizon"):
         sj.merge([short, long.sel(time=slice(1000))])
-    assert_same_run(
-        sj.merge([short, long.sel(time=slice(1000)).drop_dims("state")]), study(seeds=4)
-    )
+    cut = long.sel(time=slice(1000)).drop_dims(["state", "action"])
+    assert_same_run(sj.merge([short, cut]), study(seeds=4))
     with pytest.warns(UserWarning, match="only the 2 that they share"):
         merged = sj.merge([short, study(record=[100, 555], seeds=[3])])
     assert_same_run(merged, study(record=[100], seeds=4))

@@ -139,12 +139,15 @@ def test_a_folder_without_a_study(tmp_path):
         sj.load(tmp_path)
 
 
+NUMBERS = ["state_number", "action_number"]
+
+
 def test_format_version_1_opens_whole_and_carries_on(tmp_path, steps):
     folder = shutil.copytree(REFERENCE / "study_v1", tmp_path / "study")
     options = {"branching": [3], "seeds": 2, "keep": ["counts", "episodes"], "window": (0, 5)}
     stored = sj.load(folder)
     assert stored.attrs["format_version"] == 1
-    assert_same_run(stored, study(None, **options).drop_vars("true_gap"))
+    assert_same_run(stored, study(None, **options).drop_vars(["true_gap", *NUMBERS]))
     (folder / "results.nc").unlink()
     xr.testing.assert_identical(sj.load(folder), stored)
     steps()
@@ -169,7 +172,7 @@ def test_format_version_2_opens_whole_and_carries_on(method, agents, tmp_path, s
     assert stored.attrs["format_version"] == 2
     # The fixture is another processor's work, and 1/√n differs in its last bit between processors.
     rounded = [*ROUNDED, "memory_q", "memory_epsilon"]
-    assert_same_run(stored, study(None, **options), rounded)
+    assert_same_run(stored, study(None, **options).drop_vars(NUMBERS), rounded)
     (folder / "results.nc").unlink()
     xr.testing.assert_identical(sj.load(folder), stored)
     steps()
