@@ -31,6 +31,7 @@ def test_run_and_plot(scaljax, tmp_path):
     )
     assert status == 0
     assert "reward after 1,000 steps" in out
+    assert "Device: cpu" in out
     means = sj.load(tmp_path).reward.isel(time=-1).mean("seed")
     assert pd.read_csv(tmp_path / "summary.csv")["mean"].to_numpy() == pytest.approx(means)
     assert (tmp_path / "reward.png").read_bytes().startswith(b"\x89PNG")

@@ -8,6 +8,7 @@ import pandas as pd
 
 from scaljax.analysis.text import number
 from scaljax.core import memory
+from scaljax.core.checks import counted
 from scaljax.envs import Environment, TabularMDP
 from scaljax.envs.finite import FiniteMDP, diameter, solve
 from scaljax.envs.tables.laws import LAWS
@@ -44,7 +45,8 @@ def plan(design: Design) -> str:
         peak = job.footprint.peak(design.execution, len(design.request.seeds))
         rows.append([title, f"{steps:,}", memory.size(peak)])
     return (
-        f"{_columns(rows)}\n\n{len(design.cells)} cells of {len(design.request.seeds)} seeds, "
+        f"{_columns(rows)}\n\n{counted(len(design.cells), 'cell')} of "
+        f"{counted(len(design.request.seeds), 'seed')}, "
         f"{steps * len(seen):,} steps in all, about {memory.size(design.memory)} of memory "
         f"besides JAX's own"
     )

@@ -49,7 +49,8 @@ def write(results: xr.Dataset, folder: Path, tuned: Tuned | None = None) -> str:
     # A learner's label shows these already.
     repeated = [name for name, labels in results.coords.items() if labels.dims == ("agent",)]
     shown = table.drop(columns=[*{*repeated} - {"agent", "setting", "trials", "n"}])
-    return f"{printing.summary(shown)}\n\nWrote to {folder}: {', '.join(names)}"
+    device = results.attrs.get("device") or "not recorded"
+    return f"{printing.summary(shown)}\n\nDevice: {device}\nWrote to {folder}: {', '.join(names)}"
 
 
 def stored_trials(results: xr.Dataset, folder: Path) -> xr.Dataset | None:

@@ -99,3 +99,8 @@ def warn(message: str) -> None:
     while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, stacklevel=level)
+
+
+def counted(number: int, noun: str) -> str:
+    """For a message, as in "1 seed" and "2 seeds"."""
+    return f"{number} {noun}{'s' * (number != 1)}"

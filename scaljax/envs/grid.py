@@ -54,6 +54,9 @@ class Grid:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "cells", _checked_cells("Grid: cells", self.cells, len(self.low)))
+        for name in ("low", "high"):  # NumPy's integers, as in a Box of bytes, would wrap around.
+            if any(isinstance(x, np.integer) for x in getattr(self, name)):
+                object.__setattr__(self, name, tuple(map(float, getattr(self, name))))
         if len(self.low) != len(self.high) or not all(
             -math.inf < low < high < math.inf for low, high in zip(self.low, self.high, strict=True)
         ):

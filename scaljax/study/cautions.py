@@ -11,7 +11,7 @@ from scaljax.agents.problem import unseeded
 from scaljax.agents.psrl import TSDE
 from scaljax.agents.stopping import has_vanishing_rule
 from scaljax.core import programs
-from scaljax.core.checks import warn
+from scaljax.core.checks import counted, warn
 from scaljax.engine.forms import method_of
 from scaljax.engine.probe import as_told
 from scaljax.engine.runs import Runs
@@ -51,7 +51,7 @@ def warn_of_assumptions(design: Design) -> None:
                     f"{cell.label}: this learner has no {' or '.join(lacking)} for `keep` to return"
                 )
     for first, *others in messages.values():
-        warn(first + f" (and {len(others)} more cells)" * bool(others))
+        warn(first + f" (and {counted(len(others), 'more cell')})" * bool(others))
 
 
 def _cautions(job: Job) -> Iterator[tuple[str, str]]:

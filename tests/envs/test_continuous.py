@@ -23,6 +23,12 @@ def test_a_boundary_belongs_to_the_lower_cell(x64):
     assert Grid((0, -2, 0), (6, 2, 1), 4).index((3.0, 0.1, 1.0)) == 1 * 16 + 2 * 4 + 3
 
 
+def test_corners_of_small_integer_types_do_not_wrap_around(x64):
+    assert Grid(np.uint8([1]), np.uint8([9]), 4).index(4.0) == 1
+    wide = Grid(np.int8([-100]), np.int8([100]), 4)
+    assert wide.centres[wide.index(10.0)] == 25
+
+
 def test_sines_and_cosines():
     angles = np.linspace(-3.6, 3.6, 10_001)
     np.testing.assert_allclose(sin_cos(angles), [np.sin(angles), np.cos(angles)], 0, 3e-15)
