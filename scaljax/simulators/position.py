@@ -93,11 +93,3 @@ def move(
         sound = inside if world.bounded_rewards else jnp.isfinite(paid)
         fault = note(fault, Fault.REWARD, ~sound, t + i)
     return Move(following, once(observe, world, following), paid.astype(float), None, fault)
-
-
-def arrive(world: World, pair: Array, state: Array, noise: Any, i: Array, fault: Array) -> Move:
-    """`move` in a dense table, when the next state is known already."""
-    assert world.sampler is not None
-    slot = pair * world.shape[0] + state.astype(jnp.uint32)
-    reward = world.sampler.reward(pair, slot, jax.tree.map(lambda rows: read(rows, i), noise))
-    return Move(state, state, reward, slot, fault)

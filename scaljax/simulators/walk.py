@@ -10,10 +10,10 @@ from jax import Array, lax
 from scaljax.core import streams
 from scaljax.core.streams import Use
 from scaljax.core.xla import kernel, read, restacked, unstacked, when
-from scaljax.simulators import paths, records
+from scaljax.simulators import records
 from scaljax.simulators.counts import Counts, count
 from scaljax.simulators.lanes import over_lanes
-from scaljax.simulators.position import Move, Position, arrive, block_noise, move, observe
+from scaljax.simulators.position import Move, Position, block_noise, move, observe
 from scaljax.simulators.world import World
 
 CERTAIN = 2**31
@@ -167,13 +167,7 @@ def _play_block(
 
     def move_from(pair: Array, i: Array, moved: Any) -> Move:
         env, _, fault = moved or (None, None, position.fault)
-        if path is not None:
-            return arrive(world, pair, read(path, i), noise, i, fault)
         return move(world, env, pair, action_of(pair), noise, i, fault, position.t)
-
-    def following(state: Array, i: Array) -> Array:
-        pair = choose(state, i)
-        return move(world, None, pair, action_of(pair), noise, i, position.fault, position.t).env
 
     def may_play(s: _Step) -> Array:
         room = True if world.sampler else ~s.counts.full
@@ -199,8 +193,6 @@ def _play_block(
     idle = walk.waits | (episode.mixed if dice is None else False)
     steps = jnp.where(idle, 0, steps).astype(jnp.uint32)
 
-    ahead = lane is not None and paths.pays(world)
-    path = paths.path_of(following, position.env, steps, block) if ahead else None
     before = position.env, position.reward, position.fault
     s = _Step(zero, first, position.pair, counts, None if world.sampler else before)
     if lane is None:
