@@ -11,7 +11,8 @@ import numpy as np
 
 from scaljax.engine.runs import Arrays
 
-_BY_SLOT = ("walk.counts.transitions", "walk.counts.successors")
+_BY_SLOT = {"walk.counts.transitions": np.int64, "walk.counts.successors": np.int32}
+"""Their stored types. A run may count in fewer bits than a longer one that carries it on."""
 
 
 def _name(path: Any) -> str:
@@ -22,7 +23,7 @@ def to_arrays(state: Any, seeds: int, pairs: int) -> Arrays:
     """Copy the first lanes out. Slots get an axis of their own, so that padding adds empty ones."""
     arrays = {_name(path): np.array(x)[:seeds] for path, x in jax.tree.leaves_with_path(state)}
     for name in arrays.keys() & _BY_SLOT:
-        arrays[name] = arrays[name].reshape(seeds, pairs, -1)
+        arrays[name] = arrays[name].reshape(seeds, pairs, -1).astype(_BY_SLOT[name], copy=False)
     return arrays
 
 

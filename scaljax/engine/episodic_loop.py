@@ -70,8 +70,11 @@ class EpisodicLoop(Loop):
     def _begin(self, positions: Position) -> None:
         lanes, execution = len(positions.t), self.task.execution
         slots = first_slots(self.task.setup.world, execution.slots)
+        counts, episode, plans = episodic.unplanned(self.task.setup, slots)
+        if self.task.leaps_over is None:
+            counts = counts.narrowed(self.task.times[-1])
         counts, episode, plans = jax.tree.map(
-            lambda x: np.repeat(x[None], lanes, 0), episodic.unplanned(self.task.setup, slots)
+            lambda x: np.repeat(x[None], lanes, 0), (counts, episode, plans)
         )
         memory = self._program(_memories, self.setup, positions)(positions)
         self.state = State(Walk(positions, counts, episode), plans, memory)

@@ -45,6 +45,16 @@ class Counts(NamedTuple):
         )
         return cls(*fields)
 
+    def narrowed(self, horizon: int) -> "Counts":
+        """With 32 bits for each transition, if no count can need more by the horizon.
+
+        More of a large table then stays in cache. A small one keeps its programs for any horizon.
+        """
+        large = self.successors is None and self.transitions.size >= 2**14
+        if not large or horizon > np.iinfo(np.int32).max:
+            return self
+        return self._replace(transitions=self.transitions.astype(np.int32))
+
     @property
     def visits(self) -> Array:
         """N(s, a) up to now."""
@@ -59,7 +69,7 @@ class Counts(NamedTuple):
             successors = jnp.reshape(world.sampler.successors, shape)
         else:
             successors = jnp.arange(world.shape[0])
-        return Rows(successors, self.transitions.reshape(shape))
+        return Rows(successors, self.transitions.reshape(shape).astype(int))
 
 
 def first_slots(world: World, wanted: int) -> int:

@@ -16,6 +16,7 @@ from scaljax.engine.host import work
 from scaljax.engine.runs import Runs
 from scaljax.engine.setup import Setup
 from scaljax.engine.task import Task
+from scaljax.simulators.counts import Counts
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*true bias span", "ignore:RVIQ.*has no episodes")
 EVERYTHING = {"keep": ["counts", "policy", "values", "episodes"], "window": (1500, 1540)}
@@ -111,6 +112,25 @@ def test_counts_stay_exact_across_a_power_of_two(power):
     assert runs.finals["counts"].item() == runs.state["walk.counts.transitions"].item() == t + 16
     assert runs.records["reward"][0, -1] == t + 16
     assert runs.episodes[0, -1, 0] == 2**power
+
+
+def test_a_large_table_counts_in_32_bits_only_while_they_suffice():
+    p, last = np.full((128, 1, 128), 1 / 128), 2**31 - 1
+    p[0, 0] = np.arange(128) == 0  # So one count takes every step.
+    setup = Setup.of(SCALPlus(0.0), sj.TabularMDP(p, np.ones((128, 1)), start=0))
+    empty = Counts.empty(setup.world, 128, squares=False)
+    assert [empty.narrowed(t).transitions.itemsize for t in (last, last + 1)] == [4, 8]
+    assert empty.narrowed(last).rows(setup.world).weights.dtype == np.int64
+
+    (runs,) = work(Task(setup, Runs.unstarted(np.array([0])), np.array([3]), sj.Execution()))
+    for name in ("walk.position.t", "walk.counts.transitions", "walk.counts.limit"):
+        runs.state[name].flat[0] += last - 8
+    runs = replace(runs, t=np.array([last - 5]))
+    for horizon in (last, last + 16):
+        (runs,) = work(Task(setup, runs, np.array([horizon]), sj.Execution()))
+        counts = runs.state["walk.counts.transitions"]
+        assert counts.dtype == np.int64
+        assert counts.flat[0] == counts.sum() == runs.finals["counts"].sum() == horizon
 
 
 def test_new_numbers_cost_no_compilation():
