@@ -133,8 +133,8 @@ def warn_of_outcomes(
     """Name the plans that did not converge, and the seeds that failed."""
     if capped := int(results["unconverged_plans"].isel(time=-1).sum()):
         warn(
-            f"{capped} plans stopped unconverged, at the cap of {MAX_SWEEPS:,} sweeps, and were "
-            f"played as they stood; `unconverged_plans` shows where"
+            f"{counted(capped, 'plan')} stopped unconverged, at the cap of {MAX_SWEEPS:,} sweeps, "
+            f"and play went on with the last sweep's policy; `unconverged_plans` shows where"
         )
     for cell in design.cells if "failed_at" in results else ():
         faults = [
