@@ -5,10 +5,11 @@ Takes the case as JSON, and prints the result as JSON.
 
 import json
 import os
-import resource
+import re
 import sys
 import time
 import warnings
+from pathlib import Path
 from typing import Any
 
 
@@ -58,13 +59,14 @@ def measure(
     run(other, warm_up, seeds if execution.is_batched else 1)
     compiling.clear()
     seconds, results = run(learner, horizon, seeds)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # Not `ru_maxrss`, which starts from the memory of the process that launched this one.
+    (peak,) = re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
     return {
         "seconds": seconds,
         "steps": horizon * seeds,
         "workers": workers,
         "recompiled": len(compiling),
-        "bytes": peak * (1 if sys.platform == "darwin" else 1024),
+        "bytes": 1024 * int(peak),
         "device": f"{results.attrs['device']}, jax {jax.__version__}",
     }
 

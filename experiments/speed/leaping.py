@@ -35,9 +35,12 @@ def leaping() -> None:
     large = _leap(SCAL_PLUS | {"span": "true"}, garnet(states=2000), 1e12, 1)
     memory = against(large.bytes / 1e9, 1, " GB")
     row("SCAL⁺, Garnet(2000, 3, 5), 10¹² steps", f"{large.seconds:.0f}", "1 GB", memory)
-    one, two = (_leap(SCAL_PLUS, garnet(5, draws=41), 1e12, 6, cores=n) for n in (1, 2))
-    ratio = against(one.seconds / two.seconds, 1.8, at_least=True)
-    row("two cores against one", "", "1.8×", ratio)
+    ratios = []
+    for _ in range(3):
+        one, two = (_leap(SCAL_PLUS, garnet(5, draws=41), 1e12, 6, cores=n) for n in (1, 2))
+        ratios.append(one.seconds / two.seconds)
+    ratio = against(sorted(ratios)[1], 1.8, at_least=True)
+    row("two cores against one, median of 3", "", "1.8×", ratio)
 
 
 def _ring(wells: int, leak: float) -> np.ndarray:
