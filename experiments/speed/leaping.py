@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,7 @@ def leaping() -> None:
     for _ in range(3):
         one, two = (_leap(SCAL_PLUS, garnet(5, draws=41), 1e12, 6, cores=n) for n in (1, 2))
         ratios.append(one.seconds / two.seconds)
-    ratio = against(sorted(ratios)[1], 1.8, at_least=True)
+    ratio = against(median(ratios), 1.8, at_least=True)
     row("two cores against one, median of 3", "", "1.8×", ratio)
 
 

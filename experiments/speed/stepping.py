@@ -4,6 +4,7 @@ import json
 import sys
 import time
 import venv
+from statistics import median
 
 from timing import BUILD, HERE, against, header, output, row, time_case
 from workloads import RIVER, SCAL, SCAL_PLUS, SCCAL_PLUS, SHIP, UCRL2, garnet
@@ -35,12 +36,18 @@ COSTS = [
 
 
 def costs() -> None:
+    """Each figure is a median of three rounds, since one can be off by half on a shared machine."""
     header("work", "target", "cost", "ns a step", "F, ns", "against f833767", "memory")
     for name, agent, env, horizon, seeds, target in COSTS:
-        old, t = (time_case(agent, env, horizon, seeds, release=r) for r in (True, False))
-        cost, ratio = against(t.cost, target, " F"), against(t.seconds / old.seconds, 1.1)
-        figures = f"{t.nanoseconds:.0f}", f"{t.floor:.1f}", ratio, f"{t.bytes / 1e9:.2f} GB"
-        row(name + " (compiled again)" * bool(t.recompiled), f"{target} F", cost, *figures)
+        rounds, recompiled = [], False
+        for _ in range(3):
+            old, t = (time_case(agent, env, horizon, seeds, release=r) for r in (True, False))
+            rounds.append((t.cost, t.nanoseconds, t.floor, t.seconds / old.seconds, t.bytes / 1e9))
+            recompiled |= t.recompiled > 0
+        cost, step, floor, ratio, memory = map(median, zip(*rounds, strict=True))
+        figures = f"{step:.0f}", f"{floor:.1f}", against(ratio, 1.1), f"{memory:.2f} GB"
+        name += " (compiled again)" * recompiled
+        row(name, f"{target} F", against(cost, target, " F"), *figures)
     print(f"\n{t.workers} workers on {t.device}")
 
 
@@ -60,7 +67,7 @@ def scaling() -> None:
     for _ in range(3):
         one, two = (time_case(SCAL_PLUS, garnet(), 1e7, 16, cores=n) for n in (1, 2))
         ratios.append(one.seconds / two.seconds)
-    row("two cores against one, median of 3", "1.8×", f"{sorted(ratios)[1]:.2f}×")
+    row("two cores against one, median of 3", "1.8×", f"{median(ratios):.2f}×")
     began = time.perf_counter()
     output(sys.executable, "-m", "scaljax", "--help")
     row("`scaljax --help`", "0.5 s", f"{time.perf_counter() - began:.2f} s")
