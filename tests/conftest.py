@@ -1,4 +1,5 @@
 import os
+from importlib.metadata import version
 from pathlib import Path
 
 import matplotlib
@@ -19,6 +20,8 @@ _CACHE = {
     # For the tests' own small computations. The engine sets its level itself.
     "XLA_FLAGS": "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1",
 }
+if version("jaxlib").startswith("0.10."):  # Its older emitters compile twice as fast.
+    _CACHE["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 os.environ.update(_CACHE | {name: os.environ[name] for name in _CACHE.keys() & os.environ})
 
 import jax  # noqa: E402
