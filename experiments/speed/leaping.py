@@ -2,11 +2,10 @@
 
 import time
 import warnings
-from statistics import median
 from typing import Any
 
 import numpy as np
-from timing import Timing, against, header, row, time_case
+from timing import Timing, against, header, row, time_case, two_cores
 from workloads import RIVER, SCAL_PLUS, UCRL2, garnet
 
 
@@ -36,11 +35,8 @@ def leaping() -> None:
     large = _leap(SCAL_PLUS | {"span": "true"}, garnet(states=2000), 1e12, 1)
     memory = against(large.bytes / 1e9, 1, " GB")
     row("SCAL⁺, Garnet(2000, 3, 5), 10¹² steps", f"{large.seconds:.0f}", "1 GB", memory)
-    ratios = []
-    for _ in range(3):
-        one, two = (_leap(SCAL_PLUS, garnet(5, draws=41), 1e12, 6, cores=n) for n in (1, 2))
-        ratios.append(one.seconds / two.seconds)
-    ratio = against(median(ratios), 1.8, at_least=True)
+    gain = two_cores(lambda n: _leap(SCAL_PLUS, garnet(5, draws=41), 1e12, 6, cores=n))
+    ratio = against(gain, 1.8, at_least=True)
     row("two cores against one, median of 3", "", "1.8×", ratio)
 
 

@@ -6,7 +6,7 @@ import time
 import venv
 from statistics import median
 
-from timing import BUILD, HERE, against, header, output, row, time_case
+from timing import BUILD, HERE, against, header, output, row, time_case, two_cores
 from workloads import RIVER, SCAL, SCAL_PLUS, SCCAL_PLUS, SHIP, UCRL2, garnet
 
 CONTINUOUS_RIVER = SCCAL_PLUS | {"span": 30.0, "lipschitz": 1.0}, {"name": "ContinuousRiverSwim"}
@@ -63,11 +63,8 @@ def schedule() -> None:
 
 def scaling() -> None:
     header("check", "target", "measured")
-    ratios = []
-    for _ in range(3):
-        one, two = (time_case(SCAL_PLUS, garnet(), 1e7, 16, cores=n) for n in (1, 2))
-        ratios.append(one.seconds / two.seconds)
-    row("two cores against one, median of 3", "1.8×", f"{median(ratios):.2f}×")
+    gain = two_cores(lambda n: time_case(SCAL_PLUS, garnet(), 1e7, 16, cores=n))
+    row("two cores against one, median of 3", "1.8×", f"{gain:.2f}×")
     began = time.perf_counter()
     output(sys.executable, "-m", "scaljax", "--help")
     row("`scaljax --help`", "0.5 s", f"{time.perf_counter() - began:.2f} s")

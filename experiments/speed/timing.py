@@ -6,8 +6,10 @@ import os
 import subprocess
 import sys
 import tarfile
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from statistics import median
 from typing import Any, NamedTuple
 
 HERE = Path(__file__).resolve().parent
@@ -109,3 +111,8 @@ def time_case(
         output(sys.executable, HERE / "case.py", json.dumps(case), release=release, cached=True)
     )
     return Timing(**result, floor=(before + floor()) / 2)
+
+
+def two_cores(case: Callable[[int], Timing]) -> float:
+    """How much faster `case(cores)` is on two than on one, as a median of three rounds."""
+    return median(case(1).seconds / case(2).seconds for _ in range(3))
