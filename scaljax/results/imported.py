@@ -16,6 +16,7 @@ from scaljax.envs.readers.columns import Columns, heading_key, read_columns
 from scaljax.envs.readers.fields import numbers
 from scaljax.envs.tables.noise import Normal
 from scaljax.results.dataset import with_regret
+from scaljax.results.outline import env_facts
 from scaljax.results.stages import stage_facts
 from scaljax.simulators.base import VERSIONS
 from scaljax.store.identity import describe
@@ -195,11 +196,8 @@ def _results(runs: pd.DataFrame, env: Environment) -> xr.Dataset:
         agent_corrections={label: [] for label in labels},
         env_corrections={UNLABELLED: {way: sorted(env._corrections(way)) for way in VERSIONS}},
     )
-    model = model_of(env)
-    facts = dict(zip(("true_gain", "true_span"), model.optimum, strict=True))
-    facts = {name: value for name, value in facts.items() if not np.isnan(value)}
-    if model.reward_map:
-        facts["reward_offset"], facts["reward_scale"] = model.reward_map
+    facts = env_facts([env], {}, store=None, estimate=False)
+    facts.pop("reward_shift", None)  # The table has the rewards as the environment pays them.
     variables: dict[str, Any] = {name: (_KEYS, curve) for name, curve in curves.items()}
     attrs = {"format_version": FORMAT_VERSION, "complete": int(len(runs) == len(every))}
     coords = {"agent": labels, "seed": seeds, "time": times}

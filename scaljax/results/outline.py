@@ -43,7 +43,7 @@ def outline_of(design: Design, store: Store | None = None) -> xr.Dataset:
     if len(request.keep_at):
         coords["kept_time"] = request.keep_at
     variants, sizes = _variants(design)
-    outline = xr.Dataset(_facts(variants, sizes, store), coords, attrs)
+    outline = xr.Dataset(env_facts(variants, sizes, store, estimate=True), coords, attrs)
     outline.update(stage_facts(variants, sizes))
     if request.wants_tables or request.window:
         # An environment that is too large to run must not lengthen the dimensions.
@@ -137,8 +137,8 @@ def _variants(design: Design) -> tuple[list[Environment | None], dict[str, int]]
     return envs, sizes | {axis.name: len(axis) for axis in design.axes if axis.on_env}
 
 
-def _facts(
-    envs: list[Environment | None], sizes: dict[str, int], store: Store | None
+def env_facts(
+    envs: list[Environment | None], sizes: dict[str, int], store: Store | None, estimate: bool
 ) -> dict[str, Any]:
     """The optimum and the reward map of each, and the shift that `assemble` takes off rewards."""
     rows = []
@@ -148,8 +148,8 @@ def _facts(
             continue
         model = model_of(env)
         reward_map = model.reward_map or (np.nan, np.nan)
-        estimate = estimated_optimum(env, store)
-        rows.append([*model.optimum, *reward_map, model.reward_shift or np.nan, *estimate])
+        estimated = estimated_optimum(env, store) if estimate else (np.nan, np.nan)
+        rows.append([*model.optimum, *reward_map, model.reward_shift or np.nan, *estimated])
     names = ("true_gain", "true_span", "reward_offset", "reward_scale", "reward_shift")
     return {
         name: (tuple(sizes), column.reshape(tuple(sizes.values())))
