@@ -28,11 +28,6 @@ _BEST: dict[str, Best] = {"regret": "lowest", "gap_regret": "lowest", "reward": 
 
 def manifest_of(results: xr.Dataset) -> Manifest:
     """What was run, which is empty for a Dataset that the user made."""
-    _require_dataset(results)
-    return Manifest.read(results)
-
-
-def _require_dataset(results: object) -> None:
     if not isinstance(results, xr.Dataset):
         message = f"results must be a Dataset, not a {type(results).__name__}"
         if hasattr(results, "choices"):
@@ -40,6 +35,7 @@ def _require_dataset(results: object) -> None:
         elif isinstance(results, str | os.PathLike):
             message += "; open a folder with load"
         raise ValueError(message)
+    return Manifest.read(results)
 
 
 def variable_of(
@@ -52,7 +48,7 @@ def variable_of(
     runs do not fail at random, so the mean of the rest estimates nothing.
     """
     survivors = checked("survivors", survivors, bool)
-    _require_dataset(results)
+    manifest = manifest_of(results)
     name = name or ("regret" if "regret" in results else "reward")
     if name in ("regret", "gap_regret") and name not in results:
         raise ValueError(f"these results have no {name}, since the optimum is unknown; use reward")
@@ -72,7 +68,7 @@ def variable_of(
     array = _each_run_once(whole, over)
     if "failed_at" not in results:
         # A finished study ran every seed of a case, so a gap among them is a seed that failed.
-        whole_study = results.attrs.get("complete") and not manifest_of(results).merged_from
+        whole_study = results.attrs.get("complete") and not manifest.merged_from
         if whole_study and not survivors and name in ("reward", "regret", "gap_regret"):
             gaps = whole.isnull()
             if (gaps.any("seed") & ~gaps.all("seed")).any():

@@ -22,14 +22,9 @@ _Placed = tuple[list[int], list[int], Variable]
 """Values, with the cases and the rows of seeds that they belong in."""
 
 
-def assemble(
-    outline: xr.Dataset, runs_of: Mapping[str, Sequence[Runs]], manifest: Manifest | None = None
-) -> xr.Dataset:
-    """The results, from each job's runs, with NaN for whatever is missing.
-
-    A caller that has read the outline's `manifest` already can pass it on.
-    """
-    manifest = manifest or Manifest.read(outline)
+def assemble(outline: xr.Dataset, runs_of: Mapping[str, Sequence[Runs]]) -> xr.Dataset:
+    """The results, from each job's runs, with NaN for whatever is missing."""
+    manifest = Manifest.read(outline)
     request = request_of(outline, manifest)
     jobs, axes = manifest.jobs, manifest.axes
     row_of = {seed: row for row, seed in enumerate(request.seeds.tolist())}

@@ -56,4 +56,4 @@ def _from_work(folder: Path) -> xr.Dataset:
         for job in dict.fromkeys(manifest.jobs)
         if job
     }
-    return assemble(outline, runs, manifest)
+    return assemble(outline, runs)

@@ -72,8 +72,11 @@ def described_in_full(agent: Agent) -> dict[str, Any]:
 
 
 def _named(thing: object) -> dict[str, Any]:
+    """The name that an experiment file would use, and any version after the first."""
+    cls = type(thing)
+    name = cls.__name__ if ships(cls) else f"{cls.__module__}:{cls.__qualname__}"
     version = getattr(thing, "stream_version", 1)
-    return {"name": class_name(thing)} | ({} if version == 1 else {"stream_version": version})
+    return {"name": name} | ({} if version == 1 else {"stream_version": version})
 
 
 def _is_left_out(value: Any, field: dataclasses.Field[Any], defaults: bool) -> bool:
@@ -83,12 +86,6 @@ def _is_left_out(value: Any, field: dataclasses.Field[Any], defaults: bool) -> b
         return False
     plain = value is None or isinstance(value, int | float | str)
     return plain and isinstance(field.default, int | float | str | None) and value == field.default
-
-
-def class_name(thing: object) -> str:
-    """The name that an experiment file would use."""
-    cls = type(thing)
-    return cls.__name__ if ships(cls) else f"{cls.__module__}:{cls.__qualname__}"
 
 
 def identity(

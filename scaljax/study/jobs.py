@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import jax
@@ -183,7 +183,8 @@ class JobMaker:
         metrics = MetricsTrace()
         if self._metrics:
             problem = unseeded(model.visible, ready)
-            metrics = self._traced(self._probe_metrics, ready, problem, _truths(env)[0])
+            probe = partial(probe_metrics, self._metrics)
+            metrics = self._traced(probe, ready, problem, _truths(env)[0])
         if metrics.recorder:
             # Nothing else in the name covers the optimum that a user's class declares.
             declared = [] if is_builtin(env) else [f"{x:.12g}" for x in model.optimum]
@@ -193,9 +194,6 @@ class JobMaker:
         opaque += calls
         job = Job(name, agent, env, ready, traces, footprint, opaque, leaps, metrics, restarts)
         return self.jobs.setdefault(name, job)
-
-    def _probe_metrics(self, *arguments: Any) -> MetricsTrace:
-        return probe_metrics(self._metrics, *arguments)
 
     def _traced(self, probe: Callable[..., _Trace], *arguments: Any) -> _Trace:
         leaves, structure = jax.tree.flatten(arguments)
