@@ -24,6 +24,7 @@ from scaljax.study.grid import (
     labelled,
     require_few_cases,
     span_multiples,
+    values_at,
 )
 from scaljax.study.jobs import Job, JobMaker
 from scaljax.study.metrics import require_free
@@ -138,9 +139,7 @@ class Design:
         return {horizon: list(found[horizon]) for horizon in sorted(found)}
 
     def _horizon(self, place: Place) -> int:
-        along = zip(self.axes, place[2:], strict=True)
-        own = (axis.columns[HORIZON][i] for axis, i in along if HORIZON in axis.columns)
-        return next(own, self.request.horizon)
+        return values_at(self.axes, place[2:]).get(HORIZON, self.request.horizon)
 
     def environment(self, label: str, positions: tuple[int, ...]) -> Environment:
         """The environment at these positions along the axes. Cases share it, and its solution."""
@@ -154,11 +153,7 @@ class Design:
         return self._variants[key]
 
     def _title(self, place: Place) -> str:
-        settings = [
-            f"{key.name}={values[i]}"
-            for axis, i in zip(self.axes, place[2:], strict=True)
-            for key, values in axis.columns.items()
-        ]
+        settings = [f"{key.name}={value}" for key, value in values_at(self.axes, place[2:]).items()]
         labels = place[:2] if self.has_env_dimension else place[:1]
         return ", ".join([*labels, *settings])
 
@@ -183,10 +178,9 @@ class Design:
         agent = self._chosen.get(place, self.agents[place[0]])
         assert isinstance(agent, Agent)
         changes = {
-            field: value
-            for axis, i in zip(self.axes, place[2:], strict=True)
-            for field, value in axis.changes(i, False).items()
-            if field in all_settings(agent)
+            key.field: value
+            for key, value in values_at(self.axes, place[2:]).items()
+            if not key.on_env and key.field in all_settings(agent)
         }
         if self.request.own_horizons and all_settings(agent).get("horizon") is not None:
             changes.setdefault("horizon", self._horizon(place))

@@ -60,6 +60,12 @@ class Axis:
         return {self.name: np.arange(len(self)), **labels}
 
 
+def values_at(axes: Iterable[Axis], positions: Iterable[int]) -> dict[Key, Any]:
+    """The value of each key, at a position along each axis."""
+    along = zip(axes, positions, strict=True)
+    return {key: values[i] for axis, i in along for key, values in axis.columns.items()}
+
+
 def span_multiples(axes: Iterable[Axis]) -> dict[str, tuple[str, np.ndarray]]:
     """A coordinate of numbers for a key whose values are such as "2*true", if there is one."""
     for axis in axes:

@@ -11,7 +11,7 @@ from scaljax.agents.base import Agent
 from scaljax.agents.restarted import all_settings
 from scaljax.core.checks import unknown
 from scaljax.store.identity import describe
-from scaljax.study.grid import HORIZON, Axis, Key, axes_of, require_few_cases
+from scaljax.study.grid import HORIZON, Axis, Key, axes_of, require_few_cases, values_at
 
 LEARNER = "learner"
 """The coordinate along `agent` that holds the label which the user gave."""
@@ -76,8 +76,7 @@ def settings_of(
     for learner, agent in agents.items():
         axes = spaces.get(learner, [])
         for place in product(*(range(len(axis)) for axis in axes)):
-            along = zip(axes, place, strict=True)
-            values = {key: some[i] for axis, i in along for key, some in axis.columns.items()}
+            values = values_at(axes, place)
             setting = _setting(learner, agent, values)
             label = f"{learner}, {setting.text}" if values else learner
             if setting.reason and not skip_invalid:
