@@ -24,7 +24,7 @@ def aligned(union: Union, name: str, indexes: Mapping[str, np.ndarray]) -> xr.Va
     needed, spare = _case_dimensions(union, name, found)
     cases = [dim for dim in union.sizes if dim in needed | spare]
     columns = [list(union.sizes).index(dim) for dim in cases]
-    inner = _inner_dimensions(union, name, found)
+    inner = _inner_dimensions(name, found)
     dims = [*cases, *inner]
     longest = {dim: max(s.results.sizes.get(dim, 0) for s in union.sources) for dim in inner}
     labels = {dim: indexes.get(dim, np.arange(longest[dim])) for dim in inner}
@@ -92,7 +92,7 @@ def _case_dimensions(
     return had & union.sizes.keys(), {*union.env_dims, *selected} - had
 
 
-def _inner_dimensions(union: Union, name: str, found: Mapping[Source, xr.Variable]) -> list[str]:
+def _inner_dimensions(name: str, found: Mapping[Source, xr.Variable]) -> list[str]:
     inner = {s: [str(dim) for dim in found[s].dims if dim not in s.sizes] for s in found}
     first, dims = next(iter(inner.items()))
     for source, other in inner.items():

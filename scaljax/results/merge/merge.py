@@ -149,10 +149,8 @@ def _filled(union: Union) -> xr.Dataset:
             coords[f"{name}_name" if is_also_a_dimension else name] = variable
     if SPAN_MULTIPLE not in labels:  # It must cover the values that a study has only implied.
         axes = (
-            Axis(
-                axis, {union.keys[key]: [point[key] for point in union.axes[axis]] for key in keys}
-            )
-            for axis, keys in union.columns.items()
+            Axis(axis, {union.keys[key]: values for key, values in columns.items()})
+            for axis, columns in union.grid.items()
         )
         coords |= span_multiples(axes)
     if LEARNER in coords and coords[LEARNER].dims == ("agent",):

@@ -30,6 +30,10 @@ class Union:
         self._join_agents()
         self._join_envs()
         self.axes = {axis: self._points(axis) for axis in self.columns}
+        self.grid = {
+            axis: {key: [point[key] for point in points] for key in self.columns[axis]}
+            for axis, points in self.axes.items()
+        }
         self.sizes = {"agent": len(self.agents), "env": len(self.envs)}
         self.sizes |= {axis: len(points) for axis, points in self.axes.items()}
         require_few_cases(math.prod(self.sizes.values()))
@@ -51,10 +55,9 @@ class Union:
         labels = {
             text: label for source in self.sources for text, label in source.value_labels.items()
         }
-        for axis, points in self.axes.items():
-            coords[axis] = axis, np.arange(len(points))
-            for key in self.columns[axis]:
-                values = [point[key] for point in points]
+        for axis, columns in self.grid.items():
+            coords[axis] = axis, np.arange(self.sizes[axis])
+            for key, values in columns.items():
                 values = [
                     labels.get(json.dumps(v), json.dumps(v)) if isinstance(v, dict | list) else v
                     for v in values
@@ -71,10 +74,7 @@ class Union:
             own_horizons=parts[0].own_horizons,
             agents=self.agents,
             envs={self.stored_label(label): env for label, env in self.envs.items()},
-            grid={
-                axis: {key: [point[key] for point in points] for key in self.columns[axis]}
-                for axis, points in self.axes.items()
-            },
+            grid=self.grid,
             spaces=self.spaces,
             tuning={
                 label: Tuning(space=own["space"], seeds=own["seeds"], per=self._tuned_apart(label))
