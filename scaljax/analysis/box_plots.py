@@ -51,15 +51,11 @@ def trajectory(
         raise unknown("seed", seed, map(str, seeds))
     run = run.isel(seed=[0 if seed is None else seeds.index(seed)])
     dims = selection.case_dimensions(run["step_state"], "seed", "step")
-    places = np.ndindex(*(run.sizes[dim] for dim in dims))
     paths = []
-    for place, (labels, visited) in zip(
-        places, selection.cases(run["step_state"], dims), strict=True
-    ):
-        if visited.notnull().any():
-            case = run.isel(dict(zip(dims, place, strict=True)) | {"seed": 0})
+    for labels, case in selection.cases(run, dims):
+        if case["step_state"].notnull().any():
             title = join(page.title(labels), f", seed {case['seed'].item()}")
-            paths.append((title, *_path(case)))
+            paths.append((title, *_path(case.isel(seed=0))))
     if not paths:
         raise ValueError("there is nothing to draw: this seed played no step of the window")
     x, y, steps = options.get("x"), options.get("y"), run["step"].to_numpy()

@@ -3,8 +3,7 @@
 import math
 import os
 from collections.abc import Iterator, Sequence
-from itertools import product
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -22,6 +21,7 @@ ERROR = "optimum error"
 """Coordinates that `variable_of` may add. No grid key has a space in its name."""
 _IN_REWARDS = ("reward", "regret", "gap_regret", "planned_gain", "planned_span")
 
+_Data = TypeVar("_Data", xr.DataArray, xr.Dataset)
 Best = Literal["lowest", "highest", "none"]
 _BEST: dict[str, Best] = {"regret": "lowest", "gap_regret": "lowest", "reward": "highest"}
 
@@ -154,7 +154,7 @@ def _without_repeats(array: xr.DataArray, dim: str) -> xr.DataArray:
     return once.copy(data=np.moveaxis(least, 0, array.get_axis_num(dim)))
 
 
-def keys_of(array: xr.DataArray, dim: str) -> list[str]:
+def keys_of(array: xr.DataArray | xr.Dataset, dim: str) -> list[str]:
     """The keys that label a dimension, linked ones included. A learner has only its label."""
     if dim == "agent":
         return [dim]
@@ -215,16 +215,14 @@ def count_cases(array: xr.DataArray, dims: Sequence[str]) -> int:
     return math.prod(array.sizes[dim] for dim in dims)
 
 
-def cases(
-    array: xr.DataArray, dims: Sequence[str]
-) -> Iterator[tuple[dict[str, Any], xr.DataArray]]:
+def cases(array: _Data, dims: Sequence[str]) -> Iterator[tuple[dict[str, Any], _Data]]:
     """Each position along `dims`, with its labels, linked keys included."""
-    places = product(*(range(array.sizes[dim]) for dim in dims))
+    places = np.ndindex(*(array.sizes[dim] for dim in dims))
     for place, row in zip(places, labels_of(array, dims).to_dict("index").values(), strict=True):
         yield row, array.isel(dict(zip(dims, place, strict=True)))
 
 
-def labels_of(array: xr.DataArray, dims: Sequence[str]) -> pd.DataFrame:
+def labels_of(array: xr.DataArray | xr.Dataset, dims: Sequence[str]) -> pd.DataFrame:
     """A row of labels for each position along `dims`, with the last one changing fastest."""
     shape = [array.sizes[dim] for dim in dims]
     places = np.indices(shape).reshape(len(dims), math.prod(shape))
