@@ -88,20 +88,17 @@ class Store:
         if self.folder.exists() and not self.folder.is_dir():
             raise ValueError(f"out must be a folder, but {self.folder} is a file")
         self.folder.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(self.folder / ".lock")
         try:
-            lock.acquire(blocking=False)
+            held = filelock.FileLock(self.folder / ".lock").acquire(blocking=False)
         except filelock.Timeout:
             raise ValueError(
                 f"out: another process is writing to {self.folder}; wait, or use another folder"
             ) from None
-        try:
+        with held:
             for pattern in (".*.nc.*", "work/*/.*.nc.*"):
                 for leftover in self.folder.glob(pattern + netcdf.TEMPORARY):
                     leftover.unlink()
             yield
-        finally:
-            lock.release()
 
     def begin(self, outline: xr.Dataset) -> None:
         """Make `outline` the folder's study, and set aside what described any other."""
