@@ -34,7 +34,6 @@ class Exported(gymnasium.Env[Any, int]):
         self._t = 0
         self._allowed = visible.allowed_actions()
         self._num_states = int(visible.num_states)
-        self._has_table = self._model.has_table
         self._state: Any = None
         self._seen: int | None = None
         self.action_space = Discrete(int(visible.num_actions))
@@ -80,7 +79,7 @@ class Exported(gymnasium.Env[Any, int]):
             warn("an action outside info['action_mask'] stays put, and pays the least reward")
             gap = {} if self._gaps is None else {"gap": np.nan}
             return self._observation(), 0.0 - self._shift, False, False, gap | self._mask()
-        if self._has_table:
+        if self._model.has_table:
             if not (drawn := self._drawn.setdefault((before, action), [])):
                 drawn += zip(*(x.tolist() for x in self._play(action, _AHEAD)), strict=True)
             state, seen, reward = drawn.pop()
@@ -96,7 +95,7 @@ class Exported(gymnasium.Env[Any, int]):
             self._enter(mdp)
 
     def _play(self, action: int, *shape: int) -> Any:
-        state = np.int32(self._state) if self._has_table else self._state
+        state = np.int32(self._state) if self._model.has_table else self._state
         with programs.settings():
             return jax.device_get(self._programs[1](state, np.int32(action), self._words(*shape)))
 
