@@ -103,8 +103,7 @@ class UCRL3(ModelBased):
         if (known := self._as_told(problem).support) is not None:
             best = box_on(known, box.lower, jnp.where(stats.visits[..., None] > 0, box.upper, 1))
             plan = problem.solve(rewards, best, values, key, tol=problem.r_max / stats.t)
-            ties = _least_visited(problem, stats, rewards + best(plan.bias))
-            return plan._replace(policy=ties.policy, augmented_policy=ties.augmented_policy)
+            return _least_visited(plan, problem, stats, rewards + best(plan.bias))
         slack = 10 * (stats.counts.weights > 0).sum(-1) / stats.n.max() ** (2 / 3)
 
         # A support jumps when two states change places, so there may be no fixed point. The
@@ -131,8 +130,7 @@ class UCRL3(ModelBased):
 
         start = Plan.playing(rewards)._replace(bias=values, converged=jnp.array(False))
         made, plan = lax.while_loop(unfinished, attempt, (jnp.array(0), start))
-        ties = _least_visited(problem, stats, rewards + next_value(plan.bias, made > 1))
-        return plan._replace(policy=ties.policy, augmented_policy=ties.augmented_policy)
+        return _least_visited(plan, problem, stats, rewards + next_value(plan.bias, made > 1))
 
     def widths(self, problem: Problem, stats: Statistics, memory: Array, plan: Plan) -> Widths:
         """The radius in `optimistic_rewards`, and the whole `box`, whatever the supports were."""
@@ -155,10 +153,11 @@ def _variance_proxy(q: Array) -> Array:
     return jnp.where(q == 0.5, 0.25, (0.5 - q) / jnp.log1p((1 - 2 * q) / q))
 
 
-def _least_visited(problem: Problem, stats: Statistics, q: Float[Array, "S A"]) -> Plan:
-    """The uniform policy on the least visited of the best actions."""
+def _least_visited(plan: Plan, problem: Problem, stats: Statistics, q: Float[Array, "S A"]) -> Plan:
+    """The plan with the uniform policy on the least visited of the best actions."""
     q = q if problem.allowed is None else jnp.where(problem.allowed, q, -jnp.inf)
     best = q >= q.max(1, keepdims=True) - TIE * problem.r_max
     visits = jnp.where(best, stats.visits, jnp.inf)
     chosen = best & (visits == visits.min(1, keepdims=True))
-    return Plan.playing(chosen / chosen.sum(1, keepdims=True))
+    ties = Plan.playing(chosen / chosen.sum(1, keepdims=True))
+    return plan._replace(policy=ties.policy, augmented_policy=ties.augmented_policy)
