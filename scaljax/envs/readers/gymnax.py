@@ -90,16 +90,10 @@ class Gymnax(BoxEnvironment):
         if not isinstance(self.task, str) or self.task not in _TASKS:
             raise unknown("gymnax task", self.task, _TASKS)
         known = _TASKS[self.task]
-        corners = [
-            limits if given is None else checked(f"{self.task}: {name}", given, tuple[float, ...])
-            for name, given, limits in zip(
-                ("low", "high"),
-                (self.low, self.high),
-                zip(*known.axes.values(), strict=True),
-                strict=True,
-            )
-        ]
-        for name, corner in zip(("low", "high"), corners, strict=True):
+        lowest, highest = zip(*known.axes.values(), strict=True)
+        for name, corner in (("low", lowest), ("high", highest)):
+            if (given := getattr(self, name)) is not None:
+                corner = checked(f"{self.task}: {name}", given, tuple[float, ...])
             if len(corner) != len(known.axes):
                 axes = ", ".join(known.axes)
                 raise ValueError(f"{self.task}: {name} needs a number for each of {axes}")
