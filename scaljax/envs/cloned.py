@@ -10,7 +10,6 @@ from scaljax.core.checks import Count, Index
 from scaljax.envs.finite import BuiltOnAnother, FiniteMDP, require_room
 from scaljax.envs.tables.laws import Gaussian
 from scaljax.envs.tables.table import Table
-from scaljax.envs.tabular import TabularMDP
 from scaljax.planning.model import SparseMDP
 
 
@@ -47,11 +46,7 @@ class Cloned(BuiltOnAnother):
                 f"Cloned: spread must be at most copies = {self.copies}, not {self.spread}"
             )
         if isinstance(self._law, Gaussian):
-            original = self.env
-            while isinstance(original, Cloned):
-                original = original.env
-            if isinstance(original, TabularMDP):
-                original._require_room_for_noise()
+            self._require_room_for_noise()
         outcomes = self.env.for_learner().table.model.transitions.nnz * self.copies * self.spread
         require_room(outcomes, f"Cloned with {self.copies} copies", "reduce copies or spread")
 

@@ -14,7 +14,7 @@ from jax import Array
 from scaljax.core import programs, streams
 from scaljax.core.checks import warn
 from scaljax.envs.base import Environment
-from scaljax.envs.grid import BoxEnvironment
+from scaljax.envs.grid import BoxEnvironment, is_position, state_shapes, wrong_position
 from scaljax.envs.model import Model, model_of
 from scaljax.envs.tables.alias import AliasSampler
 
@@ -124,13 +124,9 @@ def _box(env: Environment) -> Box:
     name = type(env).__name__
     if not isinstance(env, BoxEnvironment):
         raise ValueError(f'observes="position" needs a BoxEnvironment, and {name} is none')
-    with programs.settings():
-        state = jax.eval_shape(lambda: env.reset(jax.random.key(0)))
-    if (size := sum(x.size for x in jax.tree.leaves(state))) != len(env.low):
-        raise ValueError(
-            f'observes="position" needs a state that is just a point, but that of {name} has '
-            f"{size} numbers for {len(env.low)} axes"
-        )
+    if not is_position(state := state_shapes(env), len(env.low)):
+        reason = wrong_position(state, len(env.low))
+        raise ValueError(f'observes="position" needs {name}\'s state to be its position: {reason}')
     return Box(np.array(env.low, float), np.array(env.high, float), dtype=np.float64)
 
 

@@ -77,6 +77,9 @@ class Family(FiniteMDP):
     def _keeps_unit(self) -> bool:
         return self.mdp._keeps_unit
 
+    def _require_room_for_noise(self) -> None:
+        self.mdp._require_room_for_noise()
+
 
 def family(function: Callable[..., FiniteMDP]) -> Callable[..., Family]:
     """Turn a function that returns a finite MDP into a class, with a field for each argument.

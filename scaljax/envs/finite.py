@@ -51,6 +51,9 @@ class FiniteMDP(Environment):
     def _law(self) -> RewardLaw | None:
         return law_of(f"{type(self).__name__}: reward_noise", self.reward_noise)
 
+    def _require_room_for_noise(self) -> None:
+        """Refuse Gaussian noise where it would take the place of rewards listed apart."""
+
     @abstractmethod
     def tabulate(self) -> Table:
         """Build the table from the fields."""
@@ -189,6 +192,9 @@ class BuiltOnAnother(FiniteMDP):
     @property
     def _keeps_unit(self) -> bool:
         return self.env._keeps_unit
+
+    def _require_room_for_noise(self) -> None:
+        self.env._require_room_for_noise()
 
 
 @dataclass(frozen=True, eq=False, repr=False)

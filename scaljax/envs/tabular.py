@@ -162,7 +162,6 @@ class TabularMDP(FiniteMDP):
         return fields
 
     def _require_room_for_noise(self) -> None:
-        """Refuse Gaussian noise where it would take the place of rewards listed apart."""
         outcomes = self.outcomes
         averaged = outcomes.averaged(self.table.model.allowed & self.table.reachable[:, None])
         if len(averaged) and self.as_written is not False:

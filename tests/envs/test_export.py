@@ -3,6 +3,7 @@
 import copy
 import pickle
 import sys
+from dataclasses import dataclass
 
 import gymnasium
 import numpy as np
@@ -76,6 +77,21 @@ def test_a_position_lies_in_the_cell_that_a_learner_would_see():
     points = play(to_gymnasium(env, observes="position"), actions)[0]
     assert len(set(cells)) > 1
     assert [env.grid.index(point) for point in points] == cells.tolist()
+
+
+def test_a_state_in_a_dict_is_no_position():
+    @dataclass(frozen=True)
+    class Car(envs.BoxEnvironment):
+        low, high, num_actions = (0, -1), (10, 1), 1
+
+        def reset(self, key):
+            return {"x": 7.0, "v": -0.5}  # JAX puts v first.
+
+        def step(self, state, action, noise):
+            return state, 0.0
+
+    with pytest.raises(ValueError, match=r"Car's state to be its position: .* a tuple or an array"):
+        to_gymnasium(Car(4), observes="position")
 
 
 def test_states_are_the_learners_and_rewards_are_those_of_the_results():

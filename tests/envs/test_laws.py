@@ -280,8 +280,10 @@ def test_a_law_does_not_average_rows_unasked(tmp_path):
     message = "state 'a', action 'go' leads to state 'a' with the rewards 1 and 0.*as_written"
     with pytest.raises(ValueError, match=message):
         written.replace(reward_noise=0.5)
-    with pytest.raises(ValueError, match=message):
-        sj.envs.Cloned(written, 2, 1, reward_noise=0.5)
+    member = sj.envs.family(lambda: written)()
+    for source in (written, member, sj.envs.Cloned(member, 2, 1)):
+        with pytest.raises(ValueError, match=message):
+            sj.envs.Cloned(source, 2, 1, reward_noise=0.5)
     with pytest.raises(ValueError, match="set only one"):
         written.replace(reward_noise="bernoulli", as_written=True)
     assert not written.replace(reward_noise=0.5, as_written=False).bounded_rewards
