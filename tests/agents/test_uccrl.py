@@ -200,7 +200,7 @@ def test_groups_are_stored_and_replayed_and_simulated(tmp_path, steps):
     assert np.asarray(sj.testing.replay(SHARING, ENV, steps=12, seed=3))[0] == begun > 1
     with jax.enable_x64(True):
         init, step = sj.simulation(SHARING, ENV)
-        _, info = jax.jit(step)(init(3))
+        _, info = jax.jit(lambda seed: step(init(seed)))(3)
     assert info.t == longer.episode_start[0, 0, 1]
 
 

@@ -94,7 +94,7 @@ def test_replay_plays_the_run():
 def test_simulation_plays_the_run(x64):
     agent = Restarted(STEPWISE, RESTARTS)
     init, step = sj.simulation(agent, GARNETS)
-    state, step = jax.vmap(init)(jnp.arange(2)), jax.jit(jax.vmap(step, (0, None)))
+    state, step = jax.jit(jax.vmap(init))(jnp.arange(2)), jax.jit(jax.vmap(step, (0, None)))
     while state.position.t[0] < HORIZON:
         state, info = step(state, HORIZON)
     results = sj.run(agent, GARNETS, horizon=HORIZON, seeds=2, record=1)

@@ -1,6 +1,7 @@
 """Every field changes the outcome where it applies, so none is lost in a cache."""
 
 import dataclasses
+from functools import cache
 
 import jax
 import numpy as np
@@ -133,11 +134,12 @@ def test_fields_of_learners(case):
     agent, changes = case
     on_a_box = "lipschitz" in changes or isinstance(agent, agents.LinearQ)
     env = envs.SmoothDrift(12) if on_a_box else MASKED
+    unchanged = cache(lambda effect: effect(agent, env))
     for field, value in changes.items():
         other = dataclasses.replace(agent, **{field: value})
         traced = jax.tree.structure(other) == jax.tree.structure(agent)
         effect = outcome if traced else program
-        assert effect(agent, env) != effect(other, env), field
+        assert unchanged(effect) != effect(other, env), field
 
 
 @pytest.mark.parametrize("case", ENVIRONMENTS, ids=name_of)
