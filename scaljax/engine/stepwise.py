@@ -98,7 +98,7 @@ def _statistics(setup: Setup, state: State) -> Statistics:
     )
 
 
-def _shown(setup: Setup, position: Position, observation: Array) -> Array:
+def _observed(setup: Setup, position: Position, observation: Array) -> Array:
     """The state as the learner is given it. The engine itself always counts by observation."""
     return point_of(position.env) if sees_position(setup.agent) else observation
 
@@ -108,8 +108,8 @@ def _act(
 ) -> tuple[Array, Array]:
     """The action, and the seed's fault."""
     problem, fault = setup.problem_at(position, phase), position.fault
-    shown = _shown(setup, position, seen)
-    action = jnp.asarray(setup.agent.act(problem, memory, shown, streams.as_key(word)))
+    observed = _observed(setup, position, seen)
+    action = jnp.asarray(setup.agent.act(problem, memory, observed, streams.as_key(word)))
     if setup.guarded:
         shaped(f"{type(setup.agent).__name__}.act: the action", action, (), integer=True)
         fault = note(fault, Fault.ACTION, ~problem.allows(seen, action), position.t)
@@ -175,11 +175,11 @@ def _play(setup: Setup, state: State, t: Array, until: Array, block: int, form: 
         i, (position, memory, seen, action, visits, rewards, inspected, transitions, *_) = carry
         pair, now = (seen * problem.num_actions + action).astype(jnp.uint32), origin.t + i + 1
         moved = move(world, position, pair, action, noise(i), origin.t + i)
-        before = _shown(setup, position, seen)
+        before = _observed(setup, position, seen)
         position = position._replace(
             env=moved.env, pair=pair, reward=moved.reward, fault=moved.fault
         )
-        after = _shown(setup, position, moved.observation)
+        after = _observed(setup, position, moved.observation)
         age = now if phase is None else now - phase.began
         transition = Transition(before, action, moved.reward, after, age)
         memory = as_arrays(setup.agent.update(problem, memory, transition))

@@ -7,13 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 import plain
 import pytest
-from helpers import assert_same_run, small_garnet
+from helpers import assert_same_run, masked_mdp, small_garnet
 from scipy import optimize, special
 
 import scaljax as sj
 from scaljax import agents
 from scaljax.agents import SCAL, UCRL2, Problem, SCALPlus, Statistics
 from scaljax.agents.model_based import ModelBased
+from scaljax.engine.checks.probe import pair_up, probe
 from scaljax.planning.balls import bernstein_box, kl_ball, l1_ball
 from scaljax.planning.iteration import Plan
 from scaljax.planning.rows import Rows
@@ -175,6 +176,13 @@ def test_a_users_learner_sees_what_it_asks_for_and_no_more(known, parts):
     truth = {"rewards": env.rewards, "support": env.transitions > 0}
     memory = sj.testing.replay(Peeking(known), env, steps=1)
     np.testing.assert_equal(jax.tree.map(np.asarray, memory), {part: truth[part] for part in parts})
+
+
+def test_a_users_learner_is_checked_on_counts_in_the_slots_of_the_support():
+    class Own(agents.PSRL):
+        pass
+
+    assert probe(*pair_up(Own(known="support"), masked_mdp()))[0].code
 
 
 def test_a_label_shows_it_only_when_set():

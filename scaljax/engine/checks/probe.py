@@ -198,7 +198,8 @@ def probe_agent(agent: Any, problem: Problem, point: np.ndarray | None = None) -
 def _episode(
     agent: EpisodicAgent, problem: Problem, first: Any, key: Array, x: Array
 ) -> tuple[Any, Any]:
-    table, slots = jnp.full(problem.shape, x), jnp.full((*problem.shape, 4), x + 1, int)
+    width = problem.support.weights.shape[-1] if problem.support else 4  # Counts share its slots.
+    table, slots = jnp.full(problem.shape, x), jnp.full((*problem.shape, width), x + 1, int)
     squares = table + 2 if agent.needs_reward_variances else None
     counts = Rows(slots.astype(jnp.int32), slots)
     stats = Statistics(x + 3, table.astype(int), counts, table, squares, problem.r_max)
@@ -243,14 +244,14 @@ def _step(
     point: np.ndarray | None,
     obstacles: list[str],
 ) -> tuple[Any, Any]:
-    def shown(state: Array) -> Array:
+    def observed(state: Array) -> Array:
         return state if point is None else state + point
 
     name = type(agent).__name__
-    action = call(agent, "act", problem, first, shown(problem.start + 1), key)
+    action = call(agent, "act", problem, first, observed(problem.start + 1), key)
     shaped(f"{name}.act: the action", action, (), integer=True)
     seen = Transition(
-        shown(problem.start + 1), jnp.int32(action), x, shown(jnp.int32(x)), x.astype(int)
+        observed(problem.start + 1), jnp.int32(action), x, observed(jnp.int32(x)), x.astype(int)
     )
     memory = arrays(f"{name}.update", call(agent, "update", problem, first, seen))
     unchanged(f"{name}.update", "memory", first, memory)
