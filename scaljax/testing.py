@@ -56,8 +56,8 @@ def replay(agent: Agent, env: Environment, *, steps: int, seed: int = 0) -> Any:
     """Play the first `steps` steps of one seed eagerly, and return the learner's memory.
 
     The trajectory is the one that `run` gives that seed. Your methods are called on concrete
-    arrays, so `print`, `breakpoint()` and `jax.debug_nans` work in them. A step takes milliseconds.
-    Each step ends by choosing the next action, so the last call of `act` is never played.
+    arrays, so `print`, `breakpoint()` and `jax.debug_nans` work in them. A step takes tens of
+    milliseconds. It ends by choosing the next action, so the last call of `act` is never played.
 
     >>> sj.testing.replay(sj.agents.Uniform(), sj.envs.RiverSwim(), steps=3)
     ()

@@ -12,6 +12,7 @@ from differential_q import DifferentialQ
 from helpers import small_garnet
 
 import scaljax as sj
+from scaljax.agents.ucrl3 import _variance_proxy
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,13 @@ def test_a_plan_without_a_gain_is_no_nan_to_stop_at():
 
     with jax.debug_nans(True):
         assert not sj.testing.replay(Idle(), small_garnet(), steps=5).any()
+
+
+def test_the_nans_that_built_in_learners_discard_are_none_to_stop_at():
+    with jax.debug_nans(True):
+        memory = sj.testing.replay(sj.agents.IMEDRL(), small_garnet(), steps=2)
+        assert np.asarray(memory.visits).sum() == 2
+        assert _variance_proxy(jnp.array(0.5)) == 0.25
 
 
 def test_a_replay_names_the_step_of_a_nan_and_debug_nans_its_line():

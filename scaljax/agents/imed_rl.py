@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -111,15 +112,18 @@ class IMEDRL(StepAgent):
         matches = read(memory.rewards, *pair) == step.reward
         fits = matches | (read(memory.reward_counts, *pair) == 0)
         slot = fits.argmax()
+        visits = add(memory.visits, 1, *pair)
+        successors = add(memory.successors, 1, *pair, step.next_state)
+        with jax.debug_nans(False):  # The NaN fails the seed only if the reward has no slot.
+            reward = jnp.where(fits.any(), step.reward, jnp.nan)
         memory = Histograms(
-            add(memory.visits, 1, *pair),
-            add(memory.successors, 1, *pair, step.next_state),
-            write(memory.rewards, jnp.where(fits.any(), step.reward, jnp.nan), *pair, slot),
+            visits,
+            successors,
+            write(memory.rewards, reward, *pair, slot),
             add(memory.reward_counts, 1, *pair, slot),
             memory.bias,
         )
         allowed = mask_of(problem)
-        visits = memory.visits
         skeleton = allowed & (visits >= jnp.log(jnp.maximum(visits.max(1, keepdims=True), 1)) ** 2)
         untried = (read(allowed, step.next_state) & (read(visits, step.next_state) == 0)).any()
 
@@ -159,7 +163,8 @@ def _divergence(p: Float[Array, "A R S"], z: Float[Array, "A R S"]) -> Float[Arr
         y, low, high, _, number = carry
         slope, bend = slope_and_bend(y)
         low, high = jnp.where(slope > 0, y, low), jnp.where(slope > 0, high, y)
-        newton = y + slope / bend
+        with jax.debug_nans(False):  # Where the sum is flat this is 0/0, and the bracket is halved.
+            newton = y + slope / bend
         new = jnp.where((low <= newton) & (newton <= high), newton, (low + high) / 2)
         # The top is about slope²/(2·bend) higher.
         moving = (slope * slope > 1e-14 * bend) & (high - low > 1e-12)

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
@@ -150,7 +151,8 @@ class UCRL3(ModelBased):
 
 def _variance_proxy(q: Array) -> Array:
     """g(q) = (½ − q)/ln(1/q − 1), of a Bernoulli variable. It is ¼ at ½, and 0 at both ends."""
-    return jnp.where(q == 0.5, 0.25, (0.5 - q) / jnp.log1p((1 - 2 * q) / q))
+    with jax.debug_nans(False):  # The 0/0 at ½ is discarded.
+        return jnp.where(q == 0.5, 0.25, (0.5 - q) / jnp.log1p((1 - 2 * q) / q))
 
 
 def _least_visited(plan: Plan, problem: Problem, stats: Statistics, q: Float[Array, "S A"]) -> Plan:

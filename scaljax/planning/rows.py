@@ -124,7 +124,7 @@ class Rows(NamedTuple):
         bits = (states - 1).bit_length()
 
         def halve(i: Array, full: Array) -> Array:
-            trial = full + (1 << (bits - 1 - i)).astype(jnp.int32)
+            trial = full + jnp.int32(1 << (bits - 1 - i))
             room = jnp.where(ranks < trial[..., None], self.weights, 0).sum(-1) + spread * trial
             return jnp.where((room < mass) & (trial < states), trial, full)
 

@@ -12,6 +12,13 @@ def swept(rows, values):
     return sums, derivative(values)
 
 
+def test_filling_without_jit_as_a_replay_does():
+    rows, values = Rows(np.array([[[1]]]), np.array([[[0.25]]])), jax.numpy.array([1.0, 4.0])
+    with jax.disable_jit():
+        worth = rows.fill(values, np.ones((1, 1)), everywhere=np.full((1, 1), 0.5))
+    assert worth == 0.75 * 4 + 0.25 * 1
+
+
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize("shape", [(512, 4, 16), (50, 2, 8)], ids=["large", "small"])
 def test_the_sum_of_a_sweep_with_no_few_or_many_slots_in_use(shape):
