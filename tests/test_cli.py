@@ -140,6 +140,7 @@ def test_solve(scaljax):
     out = scaljax("solve", ROOT / "docs" / "examples" / "machine.csv")[1]
     assert ["worn", "service"] in [line.split()[:2] for line in out.splitlines()]
     assert "0.927272727" in out
+    assert "right" in scaljax("solve", "FrozenLake")[1].split()
 
 
 @pytest.mark.parametrize(

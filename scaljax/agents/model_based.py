@@ -30,8 +30,10 @@ class ModelBased(EpisodicAgent):
 
     def __repr__(self) -> str:
         """It may be the label of stored results, so it shows `known` only if that is set."""
-        shown = [f.name for f in fields(self) if f.repr] + ["known"] * bool(asked_by(self))
-        settings = (f"{name}={getattr(self, name)!r}" for name in dict.fromkeys(shown))
+        shown = [f.name for f in fields(self) if f.repr]
+        if asked_by(self) and "known" not in shown:
+            shown.append("known")
+        settings = (f"{name}={getattr(self, name)!r}" for name in shown)
         return f"{type(self).__qualname__}({', '.join(settings)})"
 
     def __post_init__(self) -> None:
@@ -49,7 +51,7 @@ class ModelBased(EpisodicAgent):
             _, part = csgraph.connected_components(graph, connection="strong")
             recurring = np.unique(graph.row[part[graph.row] == part[graph.col]])
             if len(apart := recurring[part[recurring] != part[recurring[0]]]):
-                names = getattr(env, "state_names", range(env.num_states))
+                names = model_of(env).names("state", env.num_states) or range(env.num_states)
                 raise ValueError(
                     f"{type(self).__name__}: with known supports, its plans need states that can "
                     f"reach one another, and {names[recurring[0]]!r} and {names[apart[0]]!r} "

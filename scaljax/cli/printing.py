@@ -10,8 +10,7 @@ import pandas as pd
 from scaljax.analysis.text import number
 from scaljax.core import memory
 from scaljax.core.checks import counted
-from scaljax.envs import Environment, TabularMDP
-from scaljax.envs.families import Family
+from scaljax.envs import Environment
 from scaljax.envs.finite import solve
 from scaljax.envs.hardness import Hardness, hardness
 from scaljax.envs.model import model_of
@@ -161,9 +160,8 @@ def solution(env: Environment, with_diameter: bool) -> str:
             ["unscaled gain", _known(solved.unscaled_gain, of_unscaled)],
             ["unscaled bias span", _known(solved.unscaled_span, scale * of_bias)],
         ]
-    env = env.mdp if isinstance(env, Family) else env
-    states = env.state_names if isinstance(env, TabularMDP) else range(env.num_states)
-    actions = env.action_names if isinstance(env, TabularMDP) else range(env.num_actions)
+    states = model.names("state", env.num_states) or range(env.num_states)
+    actions = model.names("action", env.num_actions) or range(env.num_actions)
     policy = [["state", "optimal action", "bias"]]
     for state, action, bias in zip(states, solved.policy.argmax(1), solved.bias, strict=True):
         if np.isnan(bias):

@@ -77,6 +77,10 @@ class Family(FiniteMDP):
     def _keeps_unit(self) -> bool:
         return self.mdp._keeps_unit
 
+    @property
+    def _original(self) -> FiniteMDP:
+        return self.mdp._original
+
     def _require_room_for_noise(self) -> None:
         self.mdp._require_room_for_noise()
 

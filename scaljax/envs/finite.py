@@ -51,6 +51,11 @@ class FiniteMDP(Environment):
     def _law(self) -> RewardLaw | None:
         return law_of(f"{type(self).__name__}: reward_noise", self.reward_noise)
 
+    @property
+    def _original(self) -> "FiniteMDP":
+        """The MDP that knows what the states and the actions stand for."""
+        return self
+
     def _require_room_for_noise(self) -> None:
         """Refuse Gaussian noise where it would take the place of rewards listed apart."""
 

@@ -1,6 +1,7 @@
 """What is known of an environment: its table and its solution. No learner sees either."""
 
 import math
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr
 from jaxtyping import Float, Int
 
+from scaljax.core.checks import warn
 from scaljax.envs.base import Environment, Optimum
 from scaljax.envs.colosseum import FrozenLake, SimpleGrid
 from scaljax.envs.estimate import Estimate, estimated, inputs
@@ -80,7 +82,20 @@ class Model:
     @property
     def tiles(self) -> Int[np.ndarray, "S 2"] | None:
         """The row and the column of each state, if each has a tile of its own."""
-        return self._mdp.tiles if isinstance(self._mdp, Rooms | SimpleGrid | FrozenLake) else None
+        mdp = self._mdp and self._mdp._original
+        return mdp.tiles if isinstance(mdp, Rooms | SimpleGrid | FrozenLake) else None
+
+    def names(self, kind: str, count: int) -> list[str]:
+        """What it calls each "state", "action" or "axis", if it gives them names."""
+        env, attribute = self._mdp._original if self._mdp else self.env, f"{kind}_names"
+        if (given := getattr(env, attribute, None)) is None:
+            return []
+        listed = np.iterable(given) and not isinstance(given, str | Mapping | set)
+        if not listed or len(names := [str(name) for name in given]) not in (0, count):
+            owner = type(env).__name__
+            warn(f"{owner}.{attribute} does not list {count} names, so numbers stand in")
+            return []
+        return [name.replace("\0", "␀") for name in names]  # A netCDF string ends at a null.
 
     @property
     def reward_shift(self) -> float:

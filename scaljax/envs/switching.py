@@ -16,6 +16,7 @@ from jaxtyping import Int
 
 from scaljax.core.checks import listed, rising_steps
 from scaljax.envs.base import Environment, Optimum
+from scaljax.envs.cloned import Cloned
 from scaljax.envs.colosseum import Gridworld
 from scaljax.envs.finite import BuiltOnAnother, FiniteMDP
 from scaljax.envs.rooms import Rooms
@@ -147,16 +148,6 @@ class Switching(Environment):
     def bounded_rewards(self) -> bool:  # type: ignore[override]
         return all(env.bounded_rewards for env in self.envs)
 
-    @property
-    def state_names(self) -> Any:
-        """Those of the first MDP."""
-        return self.envs[0].state_names
-
-    @property
-    def action_names(self) -> Any:
-        """Those of the first MDP."""
-        return self.envs[0].action_names
-
     def allowed_actions(self) -> np.ndarray | None:
         return self.envs[0].allowed_actions()
 
@@ -224,6 +215,9 @@ def _difference(first: FiniteMDP, other: FiniteMDP) -> str:
         return "must allow the same actions"
     if not np.array_equal(first.shown_states, other.shown_states):  # type: ignore[arg-type]
         return "hide different states; leave out hide_unreachable"
+    first, other = first._original, other._original
+    if isinstance(first, Cloned) and isinstance(other, Cloned) and first.copies == other.copies:
+        return _difference(first.env, other.env)
     tiles = [env.tiles for env in (first, other) if isinstance(env, Rooms | Gridworld)]
     if len(tiles) == 2 and not np.array_equal(tiles[0], tiles[1]):
         return "must have the same free tiles, or a state would be another tile after the change"

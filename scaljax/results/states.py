@@ -8,7 +8,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from scaljax.core.checks import warn
 from scaljax.core.deferred import xr
 from scaljax.core.parameters import is_builtin
 from scaljax.envs.base import Environment
@@ -46,7 +45,7 @@ def _facts(env: Environment) -> _Facts:
     for dim, count in (("state", env.num_states), ("action", env.num_actions)):
         # No index, under which sel(state=slice(a, b)) would come to include b.
         facts[f"{dim}_number"] = (dim,), np.arange(count)
-        names = _names(env, f"{dim}_names", count)
+        names = model_of(env).names(dim, count)
         if names and names != list(map(str, range(count))):
             facts[f"{dim}_name"] = (dim,), np.array(names, object)
     if (tiles := model_of(env).tiles) is not None:
@@ -61,7 +60,7 @@ def _facts(env: Environment) -> _Facts:
         if env.grid.edges:  # Then the centres do not tell where a cell ends.
             widths = enumerate(env.grid.widths.T)
             facts |= {f"cell_width_{axis}": (("state",), x) for axis, x in widths}
-        names = _names(env, "axis_names", len(centres))
+        names = model_of(env).names("axis", len(centres))
         names = names or [f"axis {axis}" for axis in range(len(centres))]
         facts["axis_name"] = ("grid_axis",), np.array(names, object)
         if len(keys := _keys_of_position(env)) == len(names):
@@ -79,15 +78,3 @@ def _keys_of_position(env: BoxEnvironment) -> list[str]:
         return []
     names = ((jax.tree_util.keystr(path, simple=True, separator="."), x.size) for path, x in floats)
     return [f"{name}[{i}]" if size > 1 else name for name, size in names for i in range(size)]
-
-
-def _names(env: Environment, attribute: str, count: int) -> list[str]:
-    """The names that an environment gives, if it gives any."""
-    given = getattr(env, attribute, None)
-    if given is None:
-        return []
-    listed = np.iterable(given) and not isinstance(given, str | Mapping | set)
-    if not listed or len(names := [str(name) for name in given]) not in (0, count):
-        warn(f"{type(env).__name__}.{attribute} does not list {count} names, so numbers stand in")
-        return []
-    return [name.replace("\0", "␀") for name in names]  # A netCDF string ends at a null.

@@ -64,7 +64,8 @@ def _warnings(job: Job, horizon: int) -> Iterator[tuple[str, str]]:
     model, known = model_of(job.env), asked_by(job.prepared)
     needs_all_states = agent.needs_finite_diameter and "support" not in known
     if needs_all_states and len(lost := model.unreachable_states):
-        name = getattr(job.env, "state_names", range(job.env.num_states))[lost[0]]
+        names = model.names("state", job.env.num_states) or range(job.env.num_states)
+        name = names[lost[0]]
         message = (
             f"{len(lost)} of the MDP's states cannot be reached, such as {name!r}. This learner "
             f"needs a finite diameter, so its regret may grow linearly; use a learner that does "

@@ -247,6 +247,17 @@ def named(*states):
     return mdp.replace(outcomes=dataclasses.replace(mdp.outcomes, state_names=states))
 
 
+@sj.envs.family
+def Named(order: str):
+    return named(*order)
+
+
+def test_a_familys_members_keep_their_names_and_tiles():
+    assert model_of(Switching([Named("ab"), Named("ab")], 5)).names("state", 2) == ["a", "b"]
+    lake = sj.envs.FrozenLake(("SF", "FG"))
+    np.testing.assert_array_equal(model_of(sj.envs.family(lambda: lake)()).tiles, lake.tiles)
+
+
 @pytest.mark.parametrize(
     ("envs", "at", "message"),
     [
@@ -269,6 +280,8 @@ def named(*states):
         ([line(1, [0, 0, 2], rescale=True), line(1, [0, 0, 3], rescale=True)], 5, "rescaled in"),
         ([line(1, [0] * 3), line(0, [0] * 3, hide_unreachable=True)], 5, "hide different states"),
         ([named("a", "b"), named("b", "a")], 5, "name their states alike"),
+        ([Named("ab"), Named("ba")], 5, "name their states alike"),
+        ([sj.envs.Cloned(Named(order), 2, 1) for order in ("ab", "ba")], 5, "name their states"),
         ([random_mdp(reward_noise=law) for law in (Gaussian(1), "bernoulli")], 5, "Gaussian"),
     ],
 )
