@@ -143,7 +143,10 @@ class Store:
             for path in (*filter(Path.exists, companions), *stale):
                 path.rename(attic / path.name)
             what = "results" if self.folder / RESULTS in stale else "files"
-            notify(f"the study in {self.folder} has changed; its earlier {what} are now in {attic}")
+            notify(
+                f"the study in {self.folder} has changed; its earlier {what} are now in {attic}, "
+                f"and all stored work that still applies is reused"
+            )
 
     def _intact(self, name: str) -> xr.Dataset | None:
         try:

@@ -23,11 +23,13 @@ def ready_metric(name: str) -> Any:
 
 def metrics_of(given: Any) -> dict[str, Metric]:
     """From a mapping, or from one or several metrics that go by the names of their functions."""
+    if given is None:
+        return {}
     if isinstance(given, Mapping):
         metrics = {name: _metric(value) for name, value in given.items()}
     else:
         metrics = {}
-        for value in given if isinstance(given, list | tuple) else [given] * (given is not None):
+        for value in given if isinstance(given, list | tuple) else [given]:
             metric = _metric(value)
             name = getattr(metric.function, "__name__", "")
             if not name.isidentifier() or name in metrics:

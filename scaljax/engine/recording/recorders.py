@@ -50,7 +50,8 @@ class Field(NamedTuple):
     dims: tuple[str, ...] = ()
     """Its further dimensions. A variable along `EPISODE` has none."""
     keep: str = ""
-    """The word in `keep` that asks for it, unless all results have it."""
+    """The word in `keep` that asks for it, unless all results have it. Along `EPISODE` it must be
+    "episodes", since those variables are placed by `episode_start`."""
     unit: Unit = Unit.NONE
     hidden: float = math.nan
     """Its value in the states that are hidden from the learner."""

@@ -80,7 +80,7 @@ class Source:
             places[new.pop()] = places[gone[0]]
         if new or len(set(labels)) < len(labels):
             raise ValueError(
-                f"{self.name}: its configuration does not say what {dim} {(new or labels)[0]!r} "
+                f"{self.name}: its manifest does not say what {dim} {(new or labels)[0]!r} "
                 f"is; merge the studies as scaljax returned them"
             )
         return [places[label] for label in labels]

@@ -284,7 +284,7 @@ class Union:
         return [dim for dim in self.sizes if dim in per - {"agent"}]
 
     def _join_jobs(self) -> None:
-        """A job's name also covers the code of users' classes, which no configuration shows."""
+        """A job's name also covers the code of users' classes, which no manifest shows."""
         self.jobs = np.full(list(self.sizes.values()), None, object)
         owners: dict[tuple[int, ...], tuple[Source, tuple[int, ...]]] = {}
         doubts = []
