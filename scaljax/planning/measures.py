@@ -96,7 +96,8 @@ class _Law:
             return least
         if excess(self.room) <= 0:
             return self.room
-        return optimize.brentq(excess, least, self.room, xtol=1e-300, maxiter=1000)
+        # The root may lie 1,000 halvings under the room, and a halving may take several steps.
+        return optimize.brentq(excess, least, self.room, xtol=1e-300, maxiter=10_000)
 
     def dual(self, price: float) -> float:
         """KL(p ‖ q) − λ·d."""

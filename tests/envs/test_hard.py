@@ -139,6 +139,16 @@ def test_the_log_constant(env, expected):
     assert sj.hardness(env).log_constant == pytest.approx(expected, rel=1e-6)
 
 
+def test_the_log_constant_where_moves_have_next_to_no_room():
+    """First the biases are 10⁻¹⁴⁰ apart, and then a chance is the least that a float holds."""
+    p = [[[0.5, 0.5], [1, 1e-17]], [[1e-25, 1], [0.5, 0.5]]]
+    level = sj.TabularMDP(p, [[0, 0.9], [0.9, 0]], axes="SAS")
+    assert sj.hardness(level).log_constant == pytest.approx(2 * 0.9 / kl(0, 0.9))
+    p = [[[0.5, 0.5]] * 2, [[5e-324, 1]] * 2]
+    held = sj.TabularMDP(p, [[0.8, 0.8], [0.1, 0.95]], axes="SAS")
+    assert sj.hardness(held).log_constant == pytest.approx(0.85 / kl(0.1, 0.95))
+
+
 @pytest.mark.parametrize("env", [random_mdp(1, 3, 2), Planted(4, 2, 3, 2.0, 0.25, seed=1)])
 def test_the_log_constant_against_a_general_optimiser(env):
     solved, total = sj.solve(env), 0
