@@ -63,11 +63,17 @@ def _frozen(value: Any) -> Any:
 
 
 def _thawed(argument: str, value: Any) -> Any:
-    if argument == "boundaries_and_scales":  # TOML's keys are text.
-        return {int(boundary): scale for boundary, scale in value}
+    if argument == "boundaries_and_scales":
+        return {_boundary(key): scale for key, scale in value}
     if argument == "cosine_kwargs":
         return [dict(item) for item in value]
     return value
+
+
+def _boundary(key: Any) -> int:
+    if not isinstance(key, str) and key % 1:  # TOML's keys are text.
+        raise ValueError(f"boundaries_and_scales: a boundary must be a whole number, not {key!r}")
+    return int(key)
 
 
 def as_rate(name: str, value: Any) -> Any:

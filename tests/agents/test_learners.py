@@ -169,6 +169,29 @@ def test_a_schedule_as_data_as_a_function_and_as_a_constant():
     assert not run["data"].equals(run["flat"])
 
 
+def test_nested_schedules_as_an_experiment_file_gives_them():
+    cycle = {"init_value": 0.0, "peak_value": 0.5, "warmup_steps": 2, "decay_steps": 4}
+    scales = {"10": 0.5, "2": 0.25}
+    parts = [
+        {"name": "sgdr_schedule", "cosine_kwargs": [cycle, cycle | {"peak_value": 1.0}]},
+        {"name": "piecewise_constant_schedule", "init_value": 1, "boundaries_and_scales": scales},
+    ]
+    rate = RVIQ(epsilon={"name": "join_schedules", "schedules": parts, "boundaries": [8]}).epsilon
+    expected = [0, 0.25, 0.5, 0.25, 0, 0.5, 1, 0.5, 1, 1, *[0.25] * 8, 0.125]
+    np.testing.assert_allclose(jax.jit(jax.vmap(rate))(np.arange(19)), expected, atol=1e-6)
+
+
+def test_a_boundary_is_never_rounded():
+    def halving(at):
+        return Schedule(
+            "piecewise_constant_schedule", init_value=1, boundaries_and_scales={at: 0.5}
+        )
+
+    assert halving(1e3) == halving(1000)
+    with pytest.raises(ValueError, match=r"a boundary must be a whole number, not 2\.5"):
+        halving(2.5)
+
+
 def test_a_rule_that_means_something_else_is_refused():
     class Greedy(agents.EpisodicAgent):
         rule = "greedy"
