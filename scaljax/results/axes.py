@@ -7,6 +7,7 @@ import numpy as np
 
 from scaljax.agents.problem import Problem
 from scaljax.core import programs
+from scaljax.engine.recording.checkpoint import by_name
 from scaljax.results.variables import dimensions_of
 from scaljax.study.jobs import Job
 
@@ -56,5 +57,5 @@ def _shapes(job: Job, states: int, actions: int) -> dict[str, tuple[int, ...]]:
         problem = job.abstract_problem()
         allowed = None if problem.allowed is None else np.ones((states, actions), bool)
         problem = problem.replace(num_states=states, num_actions=actions, allowed=allowed)
-        leaves = jax.tree.leaves_with_path(jax.eval_shape(arrays, problem))
-    return {jax.tree_util.keystr(path, simple=True, separator="."): x.shape for path, x in leaves}
+        leaves = by_name(jax.eval_shape(arrays, problem))
+    return {name: x.shape for name, x in leaves.items()}

@@ -105,6 +105,8 @@ def _gathered(
         for rank in ranks:
             alike = [piece for piece in pieces if len(piece[2].dims) == rank]
             label = name if rank == ranks[0] else f"{name}_{rank}d"
+            while label != name and (label in placed or label in named):
+                label += "_"
             dims = tuple(dim.replace(f"{name}_dim", f"{label}_dim") for dim in alike[0][2].dims)
             if len({variable.dims for *_, variable in alike}) > 1:
                 timed = dims[:1] if dims[0] == "time" else ()

@@ -14,6 +14,8 @@ from helpers import assert_same_run, compilations, small_garnet
 import scaljax as sj
 from scaljax.agents import Stop
 from scaljax.planning import Plan
+from scaljax.results.dataset import _gathered
+from scaljax.results.variables import Variable
 
 ENV = small_garnet()
 RANDOM = np.random.default_rng(0)
@@ -153,3 +155,45 @@ def test_a_learners_methods_can_be_called_by_hand():
     sampler = sj.agents.TSDE()
     begin = jax.jit(sampler.begin_episode)
     assert begin(problem, stats, sampler.init(problem), jax.random.key(1))[1].converged
+
+
+class Alike(sj.agents.EpisodicAgent):
+    """Counts its plans from several starts, under paths that read alike."""
+
+    def init(self, problem):
+        return {"a": {"b": 100}, "a.b": 200, "a_b": 300}
+
+    def begin_episode(self, problem, stats, memory, key):
+        return jax.tree.map(lambda x: x + 1, memory), Plan.playing(MIXED), Stop(steps=7)
+
+
+def test_memories_whose_paths_read_alike_stay_apart_in_a_checkpoint(tmp_path):
+    study = {"seeds": 1, "record": [14], "keep": "memory", "out": tmp_path}
+    sj.run(Alike(), ENV, horizon=14, **study)
+    results = sj.run(Alike(), ENV, horizon=35, **study)
+    kept = [x.item() for name, x in results.items() if name.startswith("memory_a_b")]
+    assert sorted(kept) == [105, 205, 305]
+
+
+def test_arrays_of_one_name_and_other_shapes_are_all_kept():
+    def piece(case, dims, values):
+        return [case], [0], Variable(dims, np.array([values], float))
+
+    placed = {
+        "x": [piece(0, (), 1), piece(1, ("state",), [2, 3, 4]), piece(2, ("action",), [5, 6])],
+        "x_1d": [piece(0, (), 7)],
+    }
+    found, nan = _gathered(placed, (3, 1), {}), np.nan
+    np.testing.assert_array_equal(found["x_1d"].values[:, 0], [7, nan, nan])
+    assert found["x_1d_"].dims == ("x_1d__dim_0",)
+    np.testing.assert_array_equal(found["x_1d_"].values[:, 0], [[nan] * 3, [2, 3, 4], [5, 6, nan]])
+
+
+def test_a_failed_seed_leaps_and_merges():
+    with pytest.warns(UserWarning, match="NaN or negative"):
+        failed = sj.run(Scripted(PURE, -UNEVEN), ENV, horizon=50, seeds=2, method="leap")
+    assert (failed.failed_at == 0).all()
+    assert failed.reward.isnull().all()
+    merged = sj.merge([failed.sel(seed=[0]), failed.sel(seed=[1])])
+    assert_same_run(merged, failed)
+    assert merged.attrs["complete"]

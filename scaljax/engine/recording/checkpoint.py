@@ -19,13 +19,23 @@ _BY_SLOT = {
 """Their stored types. A run may count in fewer bits than a longer one that carries it on."""
 
 
-def _name(path: Any) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator=".")
+def by_name(tree: Any) -> dict[str, Any]:
+    """Each leaf, in order, under its path.
+
+    Two paths may read alike, as in {"a": {"b": 0}, "a.b": 1}. The earlier then gains an underscore.
+    """
+    leaves = {}
+    for path, leaf in reversed(jax.tree.leaves_with_path(tree)):
+        name = jax.tree_util.keystr(path, simple=True, separator=".")
+        while name in leaves:
+            name += "_"
+        leaves[name] = leaf
+    return dict(reversed(leaves.items()))
 
 
 def to_arrays(state: Any, seeds: int, pairs: int) -> Arrays:
     """Copy the first lanes out. Slots get an axis of their own, so that padding adds empty ones."""
-    arrays = {_name(path): np.array(x)[:seeds] for path, x in jax.tree.leaves_with_path(state)}
+    arrays = {name: np.array(x)[:seeds] for name, x in by_name(state).items()}
     for name in arrays.keys() & _BY_SLOT:
         arrays[name] = arrays[name].reshape(seeds, pairs, -1).astype(_BY_SLOT[name], copy=False)
     return arrays
@@ -38,15 +48,15 @@ def from_arrays(arrays: Arrays, fresh: Any, rows: np.ndarray) -> Any:
     """
     if not arrays:
         return fresh
-    names = [_name(path) for path, _ in jax.tree.leaves_with_path(fresh)]
-    if lacking := [name for name in names if name not in arrays]:
+    leaves = by_name(fresh)
+    if lacking := [name for name in leaves if name not in arrays]:
         raise ValueError(
             f"out: a stored checkpoint lacks {', '.join(lacking)}, so its run cannot carry on; "
             f"use another folder, or delete this one's work/ to compute the study again"
         )
 
-    def leaf(path: Any, first: Any) -> Any:
-        array = arrays[_name(path)][rows].astype(first.dtype)
-        return array.reshape(len(array), -1) if _name(path) in _BY_SLOT else array
+    def leaf(name: str, first: Any) -> Any:
+        array = arrays[name][rows].astype(first.dtype)
+        return array.reshape(len(array), -1) if name in _BY_SLOT else array
 
-    return jax.tree.map_with_path(leaf, fresh)
+    return jax.tree.unflatten(jax.tree.structure(fresh), map(leaf, leaves, leaves.values()))
