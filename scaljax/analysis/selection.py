@@ -48,7 +48,7 @@ def variable_of(
     runs do not fail at random, so the mean of the rest estimates nothing.
     """
     survivors = checked("survivors", survivors, bool)
-    manifest = manifest_of(results)
+    horizons = own_horizons(results)
     name = name or ("regret" if "regret" in results else "reward")
     if name in ("regret", "gap_regret") and name not in results:
         raise ValueError(f"these results have no {name}, since the optimum is unknown; use reward")
@@ -61,15 +61,15 @@ def variable_of(
                 raise ValueError(f"variable {name!r} has no dimension {dim!r}")
             whole = whole.expand_dims(dim)
     whole = with_unit(whole, results) if name in _IN_REWARDS else whole
-    if (horizons := own_horizons(results)) is not None:
+    if horizons is not None:
         whole = whole.assign_coords({END: _like(whole, horizons)})
     if name == "regret" and "optimum_error" in results:
         whole = whole.assign_coords({ERROR: _like(whole, results["optimum_error"])})
     array = _each_run_once(whole, over)
     if "failed_at" not in results:
         # A finished study ran every seed of a case, so a gap among them is a seed that failed.
-        whole_study = results.attrs.get("complete") and not manifest.merged_from
-        if whole_study and not survivors and name in ("reward", "regret", "gap_regret"):
+        finished = results.attrs.get("complete")
+        if finished and not survivors and name in ("reward", "regret", "gap_regret"):
             gaps = whole.isnull()
             if (gaps.any("seed") & ~gaps.all("seed")).any():
                 raise ValueError(

@@ -362,3 +362,24 @@ def test_a_learner_that_was_told_nothing_stands_only_there(learner):
     assert regret.known.values.tolist() == ["()", "rewards"]
     first, second = regret[0].values
     np.testing.assert_allclose(regret[1:], [[first, np.nan], [np.nan, second]])
+
+
+def test_failed_seeds_cannot_be_lost_by_selecting_a_variable(swept):
+    results = swept[["regret"]].isel(agent=[0], branching=[0], delta=[0])
+    failed_at = xr.full_like(results.regret.isel(time=0, drop=True), 50).where(results.seed == 2)
+    results = results.where(~(failed_at < results.time))
+    sound, failed = results.sel(seed=[0, 1]), results.assign(failed_at=failed_at).sel(seed=[2])
+    merged = sj.merge([sound, failed])
+    assert merged.attrs["complete"]
+    assert sj.analysis.summary(merged)["failed"].item() == 1
+    with pytest.raises(ValueError, match="study 2: some of its seeds lack regret, and it lacks"):
+        sj.merge([sound, failed[["regret"]]])
+    with pytest.raises(ValueError, match="lack `failed_at`"):
+        sj.analysis.summary(merged[["regret"]])
+
+
+def test_earlier_formats_tell_a_keys_field_by_its_name():
+    manifest = Manifest(agents={"a": {"span": 1, "env_bias": 0}}, envs={"": {"seed": 0, "size": 1}})
+    found = map(manifest.field_of, ["env_seed", "size", "agent_span", "span", "env_bias"])
+    fields = ["seed", "size", "span", "span", "env_bias"]
+    assert [*found] == [*zip([True, True, False, False, False], fields, strict=True)]

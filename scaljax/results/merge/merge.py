@@ -67,6 +67,7 @@ def merge(studies: Iterable[xr.Dataset | Folder], *, out: Folder | None = None) 
     # Some of the studies may have had no estimate.
     if {"estimated_optimum", "reward", "regret"} <= results.keys():
         results["regret"] = results["regret"].fillna(with_regret(results)["regret"])
+    _require_failures(union, results)
     _require_held_out(union, results)
     results.attrs = _attributes(union, manifest, results)
     with opened(out) as store:
@@ -158,6 +159,28 @@ def _filled(union: Union) -> xr.Dataset:
         coords[LEARNER] = "agent", np.where(given == "", list(union.agents), given)
     names = dict.fromkeys(str(name) for some in everything for name in some.data_vars)
     return xr.Dataset({name: aligned(union, name, indexes) for name in names}, coords)
+
+
+def _require_failures(union: Union, results: xr.Dataset) -> None:
+    """Without `failed_at`, a finished study's failed seeds would pass for seeds that never ran."""
+    curves = {}
+    for name in (name for name in ("reward", "regret", "gap_regret") if name in results):
+        gaps = results[name].isnull()
+        gaps &= ~gaps.all("seed")
+        if "failed_at" in results:
+            gaps &= results["failed_at"].isnull()
+        curves[name] = gaps.any("time").to_numpy().reshape(*union.jobs.shape, -1)
+    for source, (starts, ends) in union.moves.items():
+        if "failed_at" in source.results or not source.results.attrs.get("complete"):
+            continue
+        cases = ends[pd.notna(source.jobs[*starts.T])]
+        seeds = np.isin(results["seed"], source.results["seed"])
+        for name, lacking in curves.items():
+            if name in source.results and lacking[*cases.T][:, seeds].any():
+                raise ValueError(
+                    f"cannot merge {source.name}: some of its seeds lack {name}, and it lacks "
+                    f"`failed_at`, which tells of failed seeds; select that too"
+                )
 
 
 def _require_held_out(union: Union, results: xr.Dataset) -> None:
