@@ -215,3 +215,15 @@ def test_groups_are_stored_and_replayed_and_simulated(tmp_path, steps):
 def test_groups_that_cannot_be_played_are_refused(groups, method, message):
     with pytest.raises(ValueError, match=message):
         sj.run(SHARING.replace(groups=groups), ENV, horizon=9, method=method)
+
+
+def test_an_interval_allows_the_actions_of_its_states():
+    allowed = ~np.eye(3, dtype=bool)
+    env = sj.TabularMDP(np.full((6, 3, 6), 1 / 6), np.zeros(6), allowed=allowed.repeat(2, 0))
+    agent = UCCRL(1.0, 1.0, intervals=3).prepare(env)
+
+    def pooled_mask():
+        stats = sj.agents.Statistics.of(counts=np.ones((6, 3, 6)), reward_sums=np.zeros((6, 3)))
+        return agent._on_intervals(sj.agents.Problem.of(env), stats)[0].allowed
+
+    np.testing.assert_array_equal(jax.jit(pooled_mask)(), allowed)

@@ -275,3 +275,20 @@ def test_a_restart_forgets_successors_while_their_slots_grow(tmp_path):
     np.testing.assert_array_equal(results.seen, 2 * (results["t"] - since))
     roomy = sj.run(agent, env, horizon=1000, **options, execution=sj.Execution(slots=12))
     assert_same_run(results, roomy)
+
+
+def test_each_stage_pays_by_its_own_transitions():
+    rng = np.random.default_rng(0)
+    p, paid = rng.dirichlet(np.ones(5), (5, 3)), rng.random((3, 5, 3, 5))
+    paid[1] = paid[1, ..., :1]
+    env = Switching([sj.TabularMDP(p, r) for r in (paid[0], paid[1, ..., 0], paid[2])], [1, 2])
+    pairs, keys = np.arange(15), jax.random.split(jax.random.key(0), 15)
+
+    @jax.jit
+    def played(table):
+        mdp = env.sampler.in_force(table)
+        return jax.vmap(lambda i, key: mdp.step(i // 3, i % 3, mdp.noise(key)))(pairs, keys)
+
+    for table in range(3):
+        following, rewards = played(np.int32(table))
+        np.testing.assert_allclose(rewards, paid[table, pairs // 3, pairs % 3, following], 1e-6)

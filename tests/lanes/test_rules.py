@@ -235,3 +235,10 @@ SAMPLERS = {
 def test_samplers(kind):
     seeds = any_of(int, scale=1e12, edgy=0.05)
     assert_agree(drawn(SAMPLERS[kind]), seeds, plain(scale=4), rtol=1e-11, rounds=20)
+
+
+def test_constant_keys():
+    keys = random.split(random.key(5), 3)
+    # Only an inner `jit` keeps them as constants. The loop takes any others as arguments.
+    bits = jax.jit(lambda i: random.key_data(keys[i % 3]))
+    assert_agree(bits, any_of(int), rounds=2)

@@ -21,6 +21,7 @@ import scaljax as sj
 from scaljax.agents import RVIQ, TSDE, UCRL2, UCRL2B, Optimal, SCALPlus, Uniform
 from scaljax.planning import Plan
 from scaljax.scheduling import forecasts, workers
+from scaljax.simulators import leaping
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*true bias span")
 MASKED = masked_mdp()
@@ -253,3 +254,11 @@ cli.main()
     assert done.returncode == 0, done.stderr
     assert "compilation cache" not in done.stderr
     assert sj.load(tmp_path / "out").reward[0, 0, -1] == 50
+
+
+def test_a_large_array_is_copied_whole_and_aligned():
+    large = np.arange(3 * 2**15).reshape(3, -1)
+    copy = leaping._writable(large)
+    np.testing.assert_array_equal(copy, large, strict=True)
+    assert copy.ctypes.data % 64 == 0
+    assert not np.shares_memory(copy, large)

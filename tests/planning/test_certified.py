@@ -230,3 +230,26 @@ def test_differing_gains_are_named():
         optimal_solution(env.table.model, env.table.start, "abc".__getitem__)
     error = pickle.loads(pickle.dumps(info.value))
     assert (error.states, error.gains, str(error)) == ((2, 1), (0.5 + 1e-11, 0.5), str(info.value))
+
+
+def test_a_class_that_floats_prefer_is_left_for_a_better_one():
+    """State 0 can stay, or wait 10²⁰ steps without pay for the better state 1."""
+    p = [[[1, 0], [1, 1e-20]], [[0, 1], [1, 0]]]
+    env = sj.TabularMDP(p, [[0.25, 0], [0.5, 0]], axes="SAS")
+    check_solution(env, tied=False)
+    assert sj.solve(env).policy.argmax(1).tolist() == [1, 0]
+
+
+def test_a_class_that_cannot_reach_a_barely_better_one_is_kept():
+    p, less = np.eye(3)[[[0, 0], [1, 2], [1, 1]]], 0.5 - 7.3e-15
+    rewards = [[0.5, 0], [less, 0], [0, 0]]
+    check_solution(sj.TabularMDP(p, rewards, axes="SAS", start=[0.5, 0.5, 0]), tied=True)
+
+
+def test_a_chain_that_fills_in_and_is_singular_in_floats():
+    """Two loops are entered equally often. One pays 1, and holds three times as long."""
+    p = np.zeros((54, 1, 54))
+    p[:50] = 1 / 54
+    p[[50, 51, 52, 53, 51, 53], 0, [51, 50, 53, 52, 0, 0]] = 1, 1, 1, 1, 1e-20, 3e-20
+    env = sj.TabularMDP(p, np.isin(range(54), [50, 51])[:, None] * 1.0)
+    assert sj.solve(env).gain == pytest.approx(0.75, abs=1e-12)

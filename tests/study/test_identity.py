@@ -18,6 +18,7 @@ from inventory import Inventory
 
 import scaljax as sj
 from scaljax.agents import SCALPlus, Uniform
+from scaljax.engine.checks.digest import digest
 from scaljax.study.design import Design
 from scaljax.study.request import Request
 
@@ -152,3 +153,8 @@ class OwnRiver(sj.envs.RiverSwim):
 def test_users_classes_keep_the_names_of_their_stored_work(agent, env, name):
     """A rename inside `Problem`, `Table` or a jitted helper would orphan that work in silence."""
     assert job_name(agent, env) == name
+
+
+def test_a_constant_key_is_part_of_a_digest():
+    first, same, other = (digest(jax.random.key(seed)) for seed in (5, 5, 6))
+    assert first == same != other
