@@ -378,6 +378,13 @@ def test_failed_seeds_cannot_be_lost_by_selecting_a_variable(swept):
         sj.analysis.summary(merged[["regret"]])
 
 
+def test_seeds_that_lack_only_some_variables_have_not_failed(swept):
+    results = swept.isel(agent=[0], branching=[0], delta=[0])
+    parts = results[["reward"]].sel(seed=[0]), results.sel(seed=[1, 2])
+    merged = sj.merge([sj.merge(parts), parts[0]])
+    assert sj.analysis.summary(merged, "regret")["n"].item() == 2
+
+
 def test_earlier_formats_tell_a_keys_field_by_its_name():
     manifest = Manifest(agents={"a": {"span": 1, "env_bias": 0}}, envs={"": {"seed": 0, "size": 1}})
     found = map(manifest.field_of, ["env_seed", "size", "agent_span", "span", "env_bias"])

@@ -163,24 +163,23 @@ def _filled(union: Union) -> xr.Dataset:
 
 def _require_failures(union: Union, results: xr.Dataset) -> None:
     """Without `failed_at`, a finished study's failed seeds would pass for seeds that never ran."""
-    curves = {}
-    for name in (name for name in ("reward", "regret", "gap_regret") if name in results):
-        gaps = results[name].isnull()
-        gaps &= ~gaps.all("seed")
-        if "failed_at" in results:
-            gaps &= results["failed_at"].isnull()
-        curves[name] = gaps.any("time").to_numpy().reshape(*union.jobs.shape, -1)
+    if not (names := [name for name in ("reward", "regret", "gap_regret") if name in results]):
+        return
+    gaps = results[names].isnull().to_dataarray().all("variable")
+    gaps &= ~gaps.all("seed")
+    if "failed_at" in results:
+        gaps &= results["failed_at"].isnull()
+    lacking = gaps.any("time").to_numpy().reshape(*union.jobs.shape, -1)
     for source, (starts, ends) in union.moves.items():
         if "failed_at" in source.results or not source.results.attrs.get("complete"):
             continue
         cases = ends[pd.notna(source.jobs[*starts.T])]
         seeds = np.isin(results["seed"], source.results["seed"])
-        for name, lacking in curves.items():
-            if name in source.results and lacking[*cases.T][:, seeds].any():
-                raise ValueError(
-                    f"cannot merge {source.name}: some of its seeds lack {name}, and it lacks "
-                    f"`failed_at`, which tells of failed seeds; select that too"
-                )
+        if (own := [n for n in names if n in source.results]) and lacking[*cases.T][:, seeds].any():
+            raise ValueError(
+                f"cannot merge {source.name}: some of its seeds lack {own[0]}, and it lacks "
+                f"`failed_at`, which tells of failed seeds; select that too"
+            )
 
 
 def _require_held_out(union: Union, results: xr.Dataset) -> None:
