@@ -104,7 +104,7 @@ def test_a_changed_study_says_where_its_results_went(tmp_path, caplog):
     assert not caplog.messages
     sj.run(SCALPlus(10.0), small_garnet(), out=tmp_path, **SMALL)
     (message,) = caplog.messages
-    assert message.endswith(f"its earlier results are now in {tmp_path / 'earlier' / '1'}")
+    assert f"its earlier results are now in {tmp_path / 'earlier' / '1'}, and all stored" in message
 
 
 def test_the_true_span_is_each_mdps_own():
