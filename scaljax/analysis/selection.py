@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from scaljax.core.checks import checked, unknown
+from scaljax.results.failures import curves_of, lacks_every_curve
 from scaljax.store.manifest import Manifest
 
 DRAW = "env_seed"
@@ -68,10 +69,8 @@ def variable_of(
     array = _each_run_once(whole, over)
     if "failed_at" not in results:
         # A finished study ran every seed of a case, so a gap among them is a seed that failed.
-        # That has no curve at all, whereas a seed of a merged study may lack just some.
-        curves = [curve for curve in ("reward", "regret", "gap_regret") if curve in results]
-        if results.attrs.get("complete") and not survivors and name in curves:
-            gaps = whole.isnull() & results[curves].isnull().to_dataarray().all("variable")
+        if results.attrs.get("complete") and not survivors and name in curves_of(results):
+            gaps = whole.isnull() & lacks_every_curve(results)
             if (gaps.any("seed") & ~gaps.all("seed")).any():
                 raise ValueError(
                     f"some seeds lack {name}, and these results lack `failed_at`, which tells of "

@@ -50,6 +50,9 @@ class Cloned(BuiltOnAnother):
         outcomes = self.env.for_learner().table.model.transitions.nnz * self.copies * self.spread
         require_room(outcomes, f"Cloned with {self.copies} copies", "reduce copies or spread")
 
+    def _require_room_for_noise(self) -> None:
+        self.env._original._require_room_for_noise()
+
     def tabulate(self) -> Table:
         copies = self.copies
         table = self.env.for_learner().table

@@ -81,9 +81,6 @@ class Family(FiniteMDP):
     def _original(self) -> FiniteMDP:
         return self.mdp._original
 
-    def _require_room_for_noise(self) -> None:
-        self.mdp._require_room_for_noise()
-
 
 def family(function: Callable[..., FiniteMDP]) -> Callable[..., Family]:
     """Turn a function that returns a finite MDP into a class, with a field for each argument.

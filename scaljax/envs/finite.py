@@ -198,9 +198,6 @@ class BuiltOnAnother(FiniteMDP):
     def _keeps_unit(self) -> bool:
         return self.env._keeps_unit
 
-    def _require_room_for_noise(self) -> None:
-        self.env._require_room_for_noise()
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class VisibleMDP(FiniteMDP):

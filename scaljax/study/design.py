@@ -178,9 +178,10 @@ class Design:
         agent = self._chosen.get(place, self.agents[place[0]])
         assert isinstance(agent, Agent)
         changes = {
-            key.field: value
-            for key, value in values_at(self.axes, place[2:]).items()
-            if not key.on_env and key.field in all_settings(agent)
+            field: value
+            for axis, i in zip(self.axes, place[2:], strict=True)
+            for field, value in axis.changes(i, False).items()
+            if field in all_settings(agent)
         }
         if self.request.own_horizons and all_settings(agent).get("horizon") is not None:
             changes.setdefault("horizon", self._horizon(place))

@@ -14,6 +14,7 @@ from scaljax.core import interrupts
 from scaljax.core.checks import warn
 from scaljax.engine.recording.runs import PROVENANCE
 from scaljax.results.dataset import with_regret
+from scaljax.results.failures import curves_of, lacks_every_curve
 from scaljax.results.merge.align import aligned
 from scaljax.results.merge.meanings import (
     agent_corrections,
@@ -163,9 +164,9 @@ def _filled(union: Union) -> xr.Dataset:
 
 def _require_failures(union: Union, results: xr.Dataset) -> None:
     """Without `failed_at`, a finished study's failed seeds would pass for seeds that never ran."""
-    if not (names := [name for name in ("reward", "regret", "gap_regret") if name in results]):
+    if not (names := curves_of(results)):
         return
-    gaps = results[names].isnull().to_dataarray().all("variable")
+    gaps = lacks_every_curve(results)
     gaps &= ~gaps.all("seed")
     if "failed_at" in results:
         gaps &= results["failed_at"].isnull()
